@@ -1,0 +1,30 @@
+"""distrec trains recommenders on click logs, in one process or on a Ray cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from distrec.errors import InputError
+
+if TYPE_CHECKING:
+    from distrec.data.generate import generate
+    from distrec.inference.trained import load
+    from distrec.workflows.evaluate import evaluate
+    from distrec.workflows.predict import predict
+    from distrec.workflows.train import train
+
+__all__ = ["InputError", "evaluate", "generate", "load", "predict", "train"]
+
+# Imported on first use: torch takes a second to load, and neither --help nor a data task needs it.
+_HOMES = {
+    "evaluate": "workflows.evaluate",
+    "generate": "data.generate",
+    "load": "inference.trained",
+    "predict": "workflows.predict",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'distrec' has no attribute {name!r}")
+    return getattr(import_module(f"distrec.{_HOMES[name]}"), name)

@@ -1,0 +1,102 @@
+"""From a YAML file or a mapping, with `key=value` overrides, to a checked config."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import ValidationError
+
+from distrec import storage
+from distrec.config.schema import Config
+from distrec.errors import InputError
+
+ConfigSource = Config | Mapping[str, Any] | storage.PathLike
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to type, so a column called `on` or `007` keeps its name."""
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"key {key.value!r} is given twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    settings: dict[str, Any]
+    if isinstance(source, Config):
+        settings = source.model_dump(exclude_unset=True)
+    elif isinstance(source, Mapping):
+        settings = copy.deepcopy(dict(source))
+    else:
+        settings = _read(storage.absolute(source))
+    for override in overrides:
+        _apply(override, settings)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise InputError("\n".join(_describe(problem) for problem in error.errors())) from None
+
+
+def to_yaml(config: Config) -> str:
+    """Every setting. A feature lists only the options that were changed."""
+    settings = config.model_dump()
+    for side in ("user", "item", "context"):
+        for name, feature in getattr(config, side).features.items():
+            options = feature.model_dump(exclude_defaults=True)
+            settings[side]["features"][name] = options if len(options) > 1 else feature.kind
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def _read(path: str) -> dict[str, Any]:
+    if not storage.filesystem(path).isfile(path):
+        raise InputError(f"There is no config file at {path}.")
+    settings = _parse(storage.read_bytes(path), path)
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a config: expected keys such as data, user, item and output.")
+    return settings
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{origin} is not YAML text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply to be a config.") from None
+
+
+def _apply(override: str, settings: dict[str, Any]) -> None:
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise InputError(f"Expected key=value, such as train.epochs=3, but got {override!r}.")
+    *sections, last = key.split(".")
+    for section in sections:
+        inner = settings.get(section) or {}
+        if not isinstance(inner, dict):
+            raise InputError(f"Cannot set {key}: {section} is {inner!r}, which has no keys.")
+        # A copy, because a YAML anchor can put one mapping in two places.
+        settings[section] = settings = dict(inner)
+    settings[last] = _parse(value, key)
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    place = ".".join(map(str, problem["loc"])) or "config"
+    if problem["type"] == "missing":
+        return f"{place} is required."
+    if problem["type"] == "value_error":
+        return f"{place}: {problem['ctx']['error']}"
+    expected = "expected a section with keys" if problem["type"] == "model_type" else problem["msg"]
+    return f"{place}: {expected}, but got {str(problem['input'])[:60]!r}."

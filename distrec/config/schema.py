@@ -1,0 +1,201 @@
+"""Every key of the config, with its type, bounds, default and meaning."""
+
+import os
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from distrec import storage
+from distrec.errors import did_you_mean
+
+MAX_WORKERS = 64
+MAX_TABLE_ROWS = 2_000_000_000  # Codes are 32-bit integers.
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not value:
+        raise ValueError(f"expected a path, but got {value!r}")
+    return storage.absolute(value)
+
+
+def _paths(value: Any) -> list[str]:
+    if value == []:
+        raise ValueError("expected at least one path")
+    return [_path(path) for path in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _paths_or_none(value: Any) -> list[str] | str:
+    return "none" if value in ("none", "None") else _paths(value)
+
+
+Path = Annotated[str, BeforeValidator(_path)]
+Paths = Annotated[list[str], BeforeValidator(_paths)]
+HeldOutPaths = Annotated[list[str] | Literal["none"], BeforeValidator(_paths_or_none)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        """Refuse unknown keys by name, and let a key with no value take its default."""
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                hint = did_you_mean(str(key), cls.model_fields)
+                raise ValueError(f"unknown key {key!r}.{hint or ' Known: ' + ', '.join(cls.model_fields)}")
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Data(Section):
+    train: Paths
+    """A file, folder, glob or list of them: Parquet, CSV or TSV."""
+    valid: HeldOutPaths | None = None
+    """Rows for early stopping. Cut from `train` if not given; `none` for no such part."""
+    test: HeldOutPaths | None = None
+    """Rows for the final figures. Cut from `train` if not given; `none` for no such part."""
+    label: str
+    """The column to predict: 0 or 1 for clicks, any finite number for ratings."""
+    time: str | None = None
+    """With this column, parts are cut from the latest rows; without it, at random."""
+    weight: str | None = None
+    """A column of row weights, for the loss and the metrics."""
+    holdout_share: float = Field(0.1, gt=0, lt=0.5)
+    """The share of `train` that each cut part takes."""
+    holdout_max_rows: int = Field(1_000_000, ge=1)
+    """The most rows that each cut part takes."""
+    separator: str | None = Field(None, min_length=1, max_length=1)
+    """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
+    encoding: str = "utf8"
+    """The character encoding of text files."""
+
+
+class Feature(Section):
+    kind: Literal["category", "number", "set"]
+    """How the column is read. `name: kind` is short for `name: {kind: kind}`."""
+    min_count: int = Field(5, ge=1)
+    """Values in fewer training rows than this share one table row."""
+    max_size: int = Field(1_000_000, ge=4, le=MAX_TABLE_ROWS)
+    """The most table rows. Past it, the less frequent values are hashed."""
+    buckets: int = Field(16, ge=2, le=1024)
+    """The most quantile buckets that a number is cut into."""
+    separator: str | None = Field(None, min_length=1)
+    """What separates a set's members where they are typed into one cell."""
+    max_length: int = Field(128, ge=1, le=4096)
+    """The most members that are read of one row's set."""
+
+
+Features = dict[
+    str, Annotated[Feature, BeforeValidator(lambda it: {"kind": it} if isinstance(it, str) else it)]
+]
+
+
+class Entity(Section):
+    id: str
+    """The column that identifies the user or item."""
+    table: Paths | None = None
+    """A side table with the ID and the features. Without it, they are columns of the log."""
+    features: Features = {}
+    """Column names, each with its kind."""
+    min_count: int = Field(1, ge=1)
+    """IDs in fewer training rows than this share one table row."""
+    max_size: int = Field(100_000_000, ge=4, le=MAX_TABLE_ROWS)
+    """The most table rows for IDs. Past it, the less frequent IDs are hashed."""
+
+
+class Context(Section):
+    features: Features = {}
+    """Columns that belong to neither side, each with its kind."""
+
+
+class ModelSettings(Section):
+    name: str = "cccc"
+    """Which model to train."""
+    dim: int = Field(64, ge=1, le=1024)
+    """The width of ID and feature vectors."""
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = []
+    """The widths of hidden layers."""
+    dropout: float = Field(0.2, ge=0, lt=1)
+    """The dropout rate."""
+    gamma: float = Field(0.3, ge=0)
+    """The weight of the CF-only and content-only losses."""
+
+
+class Sampling(Section):
+    strategy: Literal["adaptive", "random", "none"] = "adaptive"
+    """How feature values are hidden in training."""
+    max_ratio: float = Field(0.2, ge=0, lt=1)
+    """The share of values hidden: the paper's beta, or beta' at the end of the adaptive schedule."""
+    cold_ratio: float = Field(0.2, ge=0, lt=1)
+    """The share of user and item IDs hidden: the paper's alpha."""
+
+
+class Train(Section):
+    epochs: int | None = Field(None, ge=1)
+    """The most epochs that early stopping may use. By default it follows from the row count."""
+    batch_size: int | None = Field(None, ge=1, le=1 << 22)
+    """Rows in one step, over all workers together. By default it follows from the row count."""
+    learning_rate: float = Field(0.05, gt=0)
+    """Adagrad's step size."""
+    l2: float | None = Field(None, ge=0)
+    """The weight of the squared parameters in the loss: the paper's tau. By default, 8 / rows."""
+    patience: int = Field(3, ge=1)
+    """Training stops after this many epochs without a better validation loss."""
+    seed: int = Field(0, ge=0)
+    """Fixes the initial weights, the order of rows, the masks and dropout."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where a run with no `cluster` section trains."""
+
+
+class Cluster(Section):
+    workers: int = Field(1, ge=1, le=MAX_WORKERS)
+    """Ray Train workers. The ID tables and large feature tables are sharded across them."""
+    gpu: bool = False
+    """Give each worker one GPU."""
+
+
+class Config(Section):
+    task: Literal["click", "rating"] = "click"
+    """Clicks train on log loss and score as probabilities; ratings train on RMSE."""
+    data: Data
+    user: Entity
+    item: Entity
+    context: Context = Context()
+    crosses: list[Annotated[list[str], Field(min_length=2)]] = []
+    """Groups of features or IDs whose combinations each get a weight in the linear module."""
+    model: ModelSettings = ModelSettings()
+    sampling: Sampling = Sampling()
+    train: Train = Train()
+    cluster: Cluster | None = None
+    """With this section the run is on Ray; without it, in the calling process."""
+    output: Path
+    """The run's folder."""
+
+    @property
+    def entities(self) -> dict[str, Entity]:
+        return {"user": self.user, "item": self.item}
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return self.user.features | self.item.features | self.context.features
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        inputs = [self.user.id, self.item.id, *self.user.features, *self.item.features]
+        inputs += self.context.features
+        for name, count in Counter([*inputs, self.data.label]).items():
+            if count > 1:
+                raise ValueError(
+                    f"column {name!r} is named twice. A column is the label, an ID or one side's feature."
+                )
+        for cross in self.crosses:
+            for name in cross:
+                if name not in inputs:
+                    hint = did_you_mean(name, inputs)
+                    raise ValueError(f"crosses: {name!r} is neither a feature nor an ID.{hint}")
+        if len({frozenset(cross) for cross in self.crosses}) < len(self.crosses):
+            raise ValueError("crosses: the same cross is listed twice.")
+        return self

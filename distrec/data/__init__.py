@@ -1,0 +1,1 @@
+"""From users' files to prepared shards, and from those to batches."""

@@ -1,0 +1,81 @@
+"""A folder of prepared shards, as training and evaluation see it."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from distrec import storage
+from distrec.data.shards import Block
+from distrec.features.encoder import load_layout
+from distrec.features.layout import Layout
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Weighted sums over a part's labels."""
+
+    weight: float = 0.0
+    total: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of(cls, labels: np.ndarray, weights: np.ndarray) -> "Labels":
+        weighted = weights.astype(np.float64) * labels
+        return cls(
+            float(weights.sum(dtype=np.float64)), float(weighted.sum()), float((weighted * labels).sum())
+        )
+
+    def __add__(self, other: "Labels") -> "Labels":
+        return Labels(self.weight + other.weight, self.total + other.total, self.squares + other.squares)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.weight
+
+    @property
+    def deviation(self) -> float:
+        return max(self.squares / self.weight - self.mean**2, 0.0) ** 0.5
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: str
+    layout: Layout
+    parts: dict[str, list[Block]]
+    """train, and valid and test where they have rows."""
+    labels: Labels
+    """Of the training rows."""
+
+    @property
+    def encoder_folder(self) -> str:
+        return f"{self.folder}/encoder"
+
+    def rows(self, part: str) -> int:
+        return sum(block.rows for block in self.parts.get(part, []))
+
+    def occurrences(self) -> dict[str, np.ndarray]:
+        """For each large field, how many training rows use each row of its table."""
+        arrays = safetensors.numpy.load(storage.read_bytes(f"{self.folder}/occurrences.safetensors"))
+        return {self.layout.fields[int(index)].name: counts for index, counts in arrays.items()}
+
+    def finish(self, occurrences: dict[int, np.ndarray]) -> None:
+        """Write the manifest, last of all: a folder without one is not used."""
+        arrays = {str(index): counts.astype(np.float32) for index, counts in occurrences.items()}
+        storage.write_bytes(f"{self.folder}/occurrences.safetensors", safetensors.numpy.save(arrays))
+        parts = {
+            part: [(block.path.removeprefix(self.folder), block.row_group, block.rows) for block in blocks]
+            for part, blocks in self.parts.items()
+        }
+        storage.write_json(f"{self.folder}/manifest.json", {"labels": asdict(self.labels), "parts": parts})
+
+
+def open_prepared(folder: str) -> Prepared | None:
+    if not storage.exists(f"{folder}/manifest.json"):
+        return None
+    manifest = storage.read_json(f"{folder}/manifest.json")
+    parts = {
+        part: [Block(folder + path, row_group, rows) for path, row_group, rows in blocks]
+        for part, blocks in manifest["parts"].items()
+    }
+    return Prepared(folder, load_layout(f"{folder}/encoder"), parts, Labels(**manifest["labels"]))

@@ -1,0 +1,104 @@
+"""Reading files as Arrow tables: from start to end, or as pieces that tasks share out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distrec import storage
+from distrec.config import Data
+from distrec.data.files import File, open_parquet, open_text, reading, row_groups_of
+from distrec.features.columns import naming
+
+BATCH_ROWS = 1 << 17
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive row groups, of one file or several."""
+
+    first_row: int
+    """How many rows of the same part come before it. Row numbers decide the split and the shuffle."""
+    row_groups: tuple[tuple[File, int], ...]
+
+
+def read_file(
+    file: File, columns: Iterable[str], data: Data, row_groups: list[int] | None = None
+) -> Iterator[pa.Table]:
+    """The file's rows, with those of the columns that it has."""
+    wanted = dict.fromkeys(columns)
+    own = [name for name in wanted if name in file.columns]
+    given = {name: value for name, value in file.partitions.items() if name in wanted and name not in own}
+    for batch in _batches(file, own, data, row_groups):
+        rows = pa.Table.from_batches([batch])
+        for name, value in given.items():
+            rows = rows.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
+        if batch.num_rows:
+            yield rows
+
+
+def _batches(file: File, columns: list[str], data: Data, row_groups: list[int] | None) -> Iterator[Any]:
+    if file.parquet is None:
+        with open_text(file.path, data, columns) as text:
+            yield from text
+    else:
+        with reading(file.path), open_parquet(file.parquet) as parquet:
+            yield from parquet.iter_batches(BATCH_ROWS, row_groups, columns, use_threads=False)
+
+
+def stage_text(data: Data, columns: list[str], file_and_copy: tuple[File, str]) -> File:
+    """Copy a text file to Parquet, so that it is parsed once and many tasks can share it."""
+    file, copy = file_and_copy
+    own = [name for name in dict.fromkeys(columns) if name in file.columns]
+    with storage.open_file(copy, "wb") as target:
+        schema = pa.schema([(name, pa.string()) for name in own])
+        with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
+            for rows in _joined(read_file(file, own, data)):
+                writer.write_table(rows)
+    with open_parquet(copy) as parquet:
+        return replace(file, parquet=copy, row_groups=row_groups_of(parquet))
+
+
+def cut_into_pieces(files: list[File], rows_each: int) -> list[Piece]:
+    pieces: list[Piece] = []
+    row_groups, first_row, rows = [], 0, 0
+    for file in files:
+        for index, size in enumerate(file.row_groups):
+            if size:
+                row_groups.append((file, index))
+                rows += size
+            if rows >= rows_each:
+                pieces.append(Piece(first_row, tuple(row_groups)))
+                row_groups, first_row, rows = [], first_row + rows, 0
+    return [*pieces, Piece(first_row, tuple(row_groups))] if rows else pieces
+
+
+def map_piece(
+    work: Callable[[pa.Table, np.ndarray], Result], piece: Piece, columns: list[str], data: Data
+) -> Iterator[Result]:
+    """What `work` makes of each batch of rows and their row numbers. Its errors get the file's name."""
+    row = piece.first_row
+    for file, entries in groupby(piece.row_groups, key=lambda entry: entry[0]):
+        for rows in read_file(file, columns, data, [index for _, index in entries]):
+            with naming(f"{file.path}:"):
+                result = work(rows, np.arange(row, row + rows.num_rows))
+            yield result
+            row += rows.num_rows
+
+
+def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows in tables of about BATCH_ROWS."""
+    waiting: list[pa.Table] = []
+    for table in tables:
+        waiting.append(table)
+        if sum(part.num_rows for part in waiting) >= BATCH_ROWS:
+            yield pa.concat_tables(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting)

@@ -1,0 +1,119 @@
+"""Prepared shards: shuffling records into Parquet files through storage, and reading them back.
+
+Each encoding task deals its records to the shards and writes them to one spill file. Each shard's task
+then collects its stretch of every spill file and sorts it by lot. The order that results depends on
+the rows alone, and not on how they were divided into files or tasks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distrec import storage
+from distrec.data.files import open_parquet
+from distrec.data.records import Records
+from distrec.features.keys import MISSING
+from distrec.hashing import random_bits
+
+
+@dataclass(frozen=True)
+class Block:
+    """One row group of a shard: the unit that is read, and that each epoch puts in a new order."""
+
+    path: str
+    row_group: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Spill:
+    path: str
+    bounds: np.ndarray
+    """The byte at which each shard's stretch starts, and at which the last one ends."""
+
+
+@dataclass(frozen=True)
+class Dealing:
+    """How one part's rows are dealt to shards and blocks."""
+
+    shards: int
+    block_rows: int
+    by_user: bool
+    """Held-out rows keep each user in one shard, which makes GAUC a sum over shards."""
+
+    @classmethod
+    def plan(cls, rows: int, width: int, by_user: bool) -> "Dealing":
+        shards = -(-rows // task_rows(rows, width))
+        if by_user:  # Enough shards to keep several workers busy, each read as one block.
+            return cls(1 << (max(shards, min(rows // 8192, 16), 1) - 1).bit_length(), 1 << 26, by_user)
+        # Training holds a block for each of its lanes, so blocks stay at 2 MB or less.
+        return cls(max(shards, 1), max(min(rows // 256, (1 << 19) // width), 256), by_user)
+
+    def shard_of(self, records: Records) -> np.ndarray:
+        if not self.by_user:
+            return records.lots % np.uint32(self.shards)
+        anyone = np.where(records.users == MISSING, records.lots, records.users)
+        return random_bits(anyone, "shard") % np.uint64(self.shards)
+
+
+def task_rows(rows: int, width: int) -> int:
+    """Rows for one task: 32 MB of records, growing to 512 MB to keep tasks x shards in bounds."""
+    return int(np.clip(rows // 256, (1 << 23) // width, (1 << 27) // width))
+
+
+def write_spill(path: str, batches: list[Records], dealing: Dealing) -> Spill:
+    records = Records(np.concatenate([batch.matrix for batch in batches]))
+    shards = dealing.shard_of(records).astype(np.uint16 if dealing.shards <= 1 << 16 else np.int64)
+    with storage.open_file(path, "wb") as file:
+        file.write(records[np.argsort(shards, kind="stable")].matrix.data.cast("B"))
+    sizes = np.bincount(shards, minlength=dealing.shards) * records.matrix.strides[0]
+    return Spill(path, np.concatenate([[0], np.cumsum(sizes)]))
+
+
+def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing, width: int) -> list[Block]:
+    stretches = [(spill.path, int(spill.bounds[shard]), int(spill.bounds[shard + 1])) for spill in spills]
+    content = b"".join(
+        storage.read_bytes(spill, start, end) for spill, start, end in stretches if end > start
+    )
+    if not content:
+        return []
+    records = Records(np.frombuffer(content, np.int32).reshape(-1, width))
+    # The position breaks ties, which makes the fast unstable sort a stable one.
+    order = np.sort(
+        records.lots.astype(np.uint64) << np.uint64(32) | np.arange(len(records), dtype=np.uint64)
+    )
+    records = records[order.astype(np.uint32)]
+    column = pa.Array.from_buffers(pa.binary(4 * width), len(records), [None, pa.py_buffer(records.matrix)])
+    with storage.open_file(path, "wb") as file:
+        schema = pa.schema([pa.field("record", column.type, nullable=False)])
+        table = pa.Table.from_arrays([column], schema=schema)
+        pq.write_table(
+            table, file, dealing.block_rows, use_dictionary=False, write_statistics=False, compression="lz4"
+        )
+    starts = range(0, len(records), dealing.block_rows)
+    return [Block(path, index, min(dealing.block_rows, len(records) - at)) for index, at in enumerate(starts)]
+
+
+def read_blocks(blocks: Sequence[Block]) -> list[Records]:
+    files = {path: open_parquet(path) for path in {block.path for block in blocks}}
+    try:
+        return [_records(files[it.path].read_row_group(it.row_group, use_threads=False)) for it in blocks]
+    finally:
+        for file in files.values():
+            file.close()
+
+
+def _records(table: pa.Table) -> Records:
+    chunks = table.column(0)
+    column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    width = column.type.byte_width // 4
+    return Records(np.frombuffer(column.buffers()[1], np.int32, len(column) * width).reshape(-1, width))
+
+
+def first_rows(blocks: Sequence[Block], count: int) -> Records:
+    """Training shards are shuffled, so their first rows are a random sample."""
+    needed = int(np.searchsorted(np.cumsum([block.rows for block in blocks]), count)) + 1
+    return Records(np.concatenate([records.matrix for records in read_blocks(blocks[:needed])])[:count])

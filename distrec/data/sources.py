@@ -1,0 +1,74 @@
+"""All the files that a config names, checked as far as their headers allow."""
+
+from dataclasses import dataclass
+
+from distrec.config import Config
+from distrec.data.files import File, find_files, require_columns
+from distrec.data.reading import read_file
+from distrec.errors import InputError
+from distrec.features.values import SideTable, build_side_table
+
+
+@dataclass(frozen=True)
+class Sources:
+    parts: dict[str, list[File]]
+    """train, and valid and test where they are given."""
+    side_tables: dict[str, list[File]]
+
+    @property
+    def versions(self) -> list[tuple[str, str]]:
+        groups = [*self.parts.values(), *self.side_tables.values()]
+        return [(file.path, file.version) for files in groups for file in files]
+
+
+def find_sources(config: Config) -> Sources:
+    data = config.data
+    side_tables = {}
+    stored: set[str] = set()
+    for side, entity in config.entities.items():
+        if entity.table:
+            files = side_tables[side] = find_files(entity.table, data)
+            require_columns(files, [entity.id])
+            stored |= set(_stored_features(config, side, files))
+    given = {"train": data.train, "valid": data.valid, "test": data.test}
+    parts = {part: find_files(paths, data) for part, paths in given.items() if isinstance(paths, list)}
+    require_columns(parts["train"], [data.time] if data.time else [])
+    for files in parts.values():
+        require_columns(files, target_columns(config) + id_columns(config))
+        for side in ("user", "item", "context"):
+            section = getattr(config, side)
+            cure = f" Nor has {section.table[0]}." if side in side_tables else ""
+            names = [name for name in section.features if name not in stored]
+            require_columns(files, names, cure, everywhere=False)
+    for part in ("valid", "test"):
+        for path in {file.path for file in parts.get(part, [])} & {file.path for file in parts["train"]}:
+            raise InputError(f"{path} is in both data.train and data.{part}. Keep held-out rows apart.")
+    return Sources(parts, side_tables)
+
+
+def load_side_tables(config: Config, sources: Sources) -> dict[str, SideTable]:
+    loaded = {}
+    for side, files in sources.side_tables.items():
+        entity, names = config.entities[side], _stored_features(config, side, files)
+        if not any(file.parquet is None or sum(file.row_groups) for file in files):
+            raise InputError(f"{side}.table has no rows: {files[0].path}.")
+        columns = [entity.id, *names]
+        batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config.data))
+        loaded[side] = build_side_table(entity, names, batches)
+    return loaded
+
+
+def id_columns(config: Config) -> list[str]:
+    return [config.user.id, config.item.id]
+
+
+def input_columns(config: Config) -> list[str]:
+    return [*id_columns(config), *config.features]
+
+
+def target_columns(config: Config) -> list[str]:
+    return [name for name in (config.data.label, config.data.weight) if name]
+
+
+def _stored_features(config: Config, side: str, files: list[File]) -> list[str]:
+    return [name for name in config.entities[side].features if any(name in file.columns for file in files)]

@@ -1,0 +1,102 @@
+"""Metrics kept as sums, so that they take bounded memory and add up across shards and workers."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from distrec.features.keys import MISSING
+from distrec.models.scorer import probabilities
+
+Figures = dict[str, float | None]
+"""A metric that the rows leave undefined, such as the AUC of one class, is None."""
+
+# AUC counts scores within one bin as tied. Bins of 3e-5 in the logit suit rare clicks as well as common.
+_BINS, _LOGIT_LIMIT = 1 << 20, 16.0
+
+
+class Metrics(Protocol):
+    sums: np.ndarray
+    """Adding those of other rows gives the metrics of all."""
+
+    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
+        """Count some rows. All the rows of one user must come in one call."""
+
+    def figures(self) -> Figures: ...
+
+
+def metrics_for(task: str) -> Metrics:
+    return ClickMetrics() if task == "click" else RatingMetrics()
+
+
+class RatingMetrics:
+    def __init__(self) -> None:
+        self.sums = np.zeros(4)
+
+    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
+        errors = np.abs(scores - labels)
+        self.sums += len(scores), weights.sum(), (weights * errors**2).sum(), (weights * errors).sum()
+
+    def figures(self) -> Figures:
+        rows, weight, squared, absolute = self.sums.tolist()
+        return {"rows": int(rows), "rmse": _ratio(squared**0.5, weight**0.5), "mae": _ratio(absolute, weight)}
+
+
+class ClickMetrics:
+    def __init__(self) -> None:
+        self.sums = np.zeros(5 + 2 * _BINS)
+
+    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
+        losses = np.logaddexp(0, scores) - labels * scores
+        named = users != MISSING
+        by_user = _auc_by_user(scores[named], labels[named], weights[named], users[named])
+        self.sums[:5] += (
+            len(scores),
+            (weights * losses).sum(),
+            (weights * probabilities(scores)).sum(),
+            *by_user,
+        )
+        bins = np.clip((np.nan_to_num(scores) / _LOGIT_LIMIT + 1) * (_BINS / 2), 0, _BINS - 1)
+        np.add.at(self.sums, 5 + bins.astype(np.int64) + _BINS * labels.astype(np.int64), weights)
+
+    def figures(self) -> Figures:
+        rows, loss, predicted, user_aucs, user_weight = self.sums[:5].tolist()
+        skips, clicks = self.sums[5:].reshape(2, _BINS)
+        skips, clicks = skips[used := np.flatnonzero(skips + clicks)], clicks[used]
+        clicked, skipped = float(clicks.sum()), float(skips.sum())
+        weight = clicked + skipped
+        entropy = -sum(part * math.log(part / weight) for part in (clicked, skipped) if part)
+        return {
+            "rows": int(rows),
+            "auc": _ratio(float((clicks * (np.cumsum(skips) - skips / 2)).sum()), clicked * skipped),
+            "gauc": _ratio(user_aucs, user_weight),
+            "logloss": _ratio(loss, weight),
+            "ne": _ratio(loss, entropy),
+            "calibration": _ratio(predicted, clicked),
+        }
+
+
+def _auc_by_user(
+    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray
+) -> tuple[float, float]:
+    """Over users with both classes: the sum of their exact AUCs times their rows' weight, and of that weight."""
+    if not len(scores):
+        return 0.0, 0.0
+    order = np.lexsort((scores, users))
+    scores, labels, weights, users = scores[order], labels[order], weights[order], users[order]
+    new_user = np.concatenate([[True], users[1:] != users[:-1]])
+    ties = np.flatnonzero(new_user | np.concatenate([[True], scores[1:] != scores[:-1]]))
+    clicks, skips = np.add.reduceat(weights * labels, ties), np.add.reduceat(weights * (1 - labels), ties)
+    firsts = np.flatnonzero(new_user[ties])
+    skips_before = np.cumsum(skips) - skips
+    skips_below = skips_before - np.repeat(skips_before[firsts], np.diff(firsts, append=len(ties)))
+    wins, clicks, skips = (
+        np.add.reduceat(it, firsts) for it in (clicks * (skips_below + skips / 2), clicks, skips)
+    )
+    both = (clicks > 0) & (skips > 0)
+    weight = (clicks + skips)[both]
+    return float((wins[both] / (clicks * skips)[both] * weight).sum()), float(weight.sum())
+
+
+def _ratio(top: float, bottom: float) -> float | None:
+    return top / bottom if bottom > 0 and math.isfinite(top) else None

@@ -1,0 +1,132 @@
+"""Reading an Arrow column by its values, whatever type a file happened to store them in.
+
+Each reader raises `InputError` with the rest of a sentence that begins "column 'x' ...".
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from distrec.errors import InputError
+from distrec.features.keys import MISSING, text_keys
+
+Column = pa.Array | pa.ChunkedArray
+
+_NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"]
+_TRUTH_WORDS = {"true": 1, "false": 0}
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Put a column's or a file's name in front of what is wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place} {error}") from None
+
+
+def as_ids(column: Column) -> np.ndarray:
+    """An int64 key for each value."""
+    values = _plain(column)
+    if types.is_nested(values.type):
+        raise InputError(f"holds {values.type}, not single values. A list needs the kind `set`.")
+    if types.is_floating(values.type):
+        return _float_keys(values)
+    exact = types.is_integer(values.type) or types.is_boolean(values.type) or types.is_null(values.type)
+    if types.is_uint64(values.type):
+        exact = (pc.max(values).as_py() or 0) < 2**63
+    if exact:
+        return values.cast(pa.int64()).fill_null(MISSING).to_numpy()
+    return text_keys(values if _is_binary(values.type) else values.cast(pa.large_string()))
+
+
+def as_categories(column: Column) -> np.ndarray:
+    """As `as_ids`, but true and false are the same whether stored as booleans or as text."""
+    values = _plain(column)
+    keys = as_ids(values)
+    if _is_text(values.type):
+        for word, truth in _TRUTH_WORDS.items():
+            for key in text_keys(pa.array([word, word.title(), word.upper()])):
+                keys[keys == key] = truth
+    return keys
+
+
+def as_sets(column: Column, separator: str | None) -> pa.LargeListArray:
+    """A list of keys for each row; null where the set is missing."""
+    lists = _plain(column)
+    if _is_text(lists.type):
+        if separator is None:
+            raise InputError('holds text, not lists. Say what splits it: {kind: set, separator: ","}.')
+        text = pc.utf8_trim_whitespace(lists.cast(pa.large_string()))
+        lists = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator)
+        members = as_categories(pc.utf8_trim_whitespace(lists.flatten()))
+        lengths, missing = pc.list_value_length(lists).fill_null(0), lists.is_null()
+    elif hasattr(lists.type, "value_type"):
+        members = as_categories(lists.flatten())
+        lengths, missing = pc.list_value_length(lists).fill_null(0), lists.is_null()
+    else:  # A file in which no cell has two members is often typed as single values.
+        members = as_categories(lists)
+        lengths, missing = members != MISSING, pa.array(members == MISSING)
+        members = members[lengths]
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return pa.LargeListArray.from_arrays(offsets, members, mask=missing)
+
+
+def as_numbers(column: Column) -> np.ndarray:
+    """A float64 for each value, and NaN where there is none. Times count in seconds."""
+    values = _plain(column)
+    if types.is_timestamp(values.type) or types.is_date(values.type):
+        return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
+    if _is_text(values.type):
+        values = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.large_string())))
+        values = pc.if_else(pc.is_in(values, pa.array(_NO_NUMBER)), None, values)
+        for word, truth in _TRUTH_WORDS.items():
+            values = pc.if_else(pc.equal(values, word), str(truth), values)
+    try:
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"must hold numbers. {error}.") from None
+    except pa.ArrowNotImplementedError:
+        raise InputError(f"must hold numbers, not {values.type}.") from None
+
+
+def as_times(column: Column) -> np.ndarray:
+    """Numbers in the order of time, from numbers, dates, timestamps or ISO text."""
+    values = _plain(column)
+    if _is_text(values.type):
+        for with_or_without_zone in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+            try:
+                return as_numbers(values.cast(with_or_without_zone))
+            except pa.ArrowInvalid:
+                continue
+    with naming("is not all ISO times, such as 2027-01-31 18:00:00, so it"):
+        return as_numbers(values)
+
+
+def _plain(column: Column) -> pa.Array:
+    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    return values.dictionary_decode() if types.is_dictionary(values.type) else values
+
+
+def _float_keys(values: pa.Array) -> np.ndarray:
+    floats = as_numbers(values)
+    whole = (floats == np.floor(floats)) & (np.abs(floats) < 2.0**63)
+    keys = np.where(whole, np.where(whole, floats, 0).astype(np.int64), MISSING)
+    others = ~whole & ~np.isnan(floats)
+    if others.any():
+        keys[others] = text_keys(values.filter(others).cast(pa.large_string()))
+    return keys
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind)

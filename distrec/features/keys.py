@@ -1,0 +1,102 @@
+"""64-bit keys that stand for IDs and categories, and a hash index over them.
+
+An integer is its own key, however it was typed: 7, 7.0 and "7" agree. Other text is hashed.
+"""
+
+import numba
+import numpy as np
+import pyarrow as pa
+
+from distrec.hashing import GOLDEN, scramble
+
+# The key of a missing value: arbitrary, so that meeting it is as unlikely as a hash collision.
+MISSING = -0x5D3A7C91E4B8F627
+
+_MINUS, _POINT, _ZERO, _NINE = b"-.09"
+
+
+def text_keys(text: pa.Array) -> np.ndarray:
+    """The keys of a string or binary array. Null and empty text are missing."""
+    text = text.cast(pa.large_binary()).fill_null(b"")
+    _, offsets, content = text.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
+    return _text_keys(read_only(bounds), read_only(np.frombuffer(content or b"", np.uint8)))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Arrow and Ray hand out read-only arrays; making all so spares Numba a second compilation."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@numba.njit(cache=True, nogil=True)
+def _text_keys(bounds: np.ndarray, content: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(bounds) - 1, np.int64)
+    for row in range(len(keys)):
+        start, end = bounds[row], bounds[row + 1]
+        key = _whole_number(content, start, end) if end > start else MISSING
+        if key == MISSING and end > start:
+            state = GOLDEN
+            for at in range(start, end):
+                state = (state ^ (state >> np.uint64(29))) * GOLDEN + np.uint64(content[at])
+            key = np.int64(scramble(state))
+        keys[row] = key
+    return keys
+
+
+@numba.njit(cache=True, nogil=True)
+def _whole_number(content: np.ndarray, start: int, end: int) -> int:
+    """The int64 that the text spells, as "7" or "7.0" do and "007" does not; else MISSING."""
+    negative = content[start] == _MINUS
+    first = at = start + negative
+    size = np.uint64(0)
+    while at < end and at - first < 19 and _ZERO <= content[at] <= _NINE:
+        size = size * np.uint64(10) + np.uint64(content[at] - _ZERO)
+        at += 1
+    if at == first or (content[first] == _ZERO and (at - first > 1 or negative)):
+        return MISSING
+    if at + 1 < end and content[at] == _POINT:
+        at += 1
+        while at < end and content[at] == _ZERO:
+            at += 1
+    if at < end or size > np.uint64(2**63 - 1) + np.uint64(negative):
+        return MISSING
+    return -np.int64(size) if negative else np.int64(size)  # type: ignore[return-value]
+
+
+class KeyIndex:
+    """Finds keys in a fixed array. It is two flat arrays, which Ray tasks share without a copy."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.keys = keys
+        self._slots = np.full(1 << (2 * len(keys) + 256).bit_length(), -1, np.int32)
+        _fill(read_only(keys), self._slots)
+
+    def find(self, wanted: np.ndarray) -> np.ndarray:
+        """The first position of each wanted key, or -1."""
+        return _find(read_only(self.keys), read_only(self._slots), read_only(wanted))
+
+
+@numba.njit(cache=True, nogil=True)
+def _slot_of(keys: np.ndarray, slots: np.ndarray, key: int) -> np.uint64:
+    """The slot that holds the key, or the free one where it belongs."""
+    wrap = np.uint64(len(slots) - 1)
+    slot = scramble(np.uint64(key)) & wrap
+    while slots[slot] >= 0 and keys[slots[slot]] != key:
+        slot = (slot + np.uint64(1)) & wrap
+    return slot
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(keys: np.ndarray, slots: np.ndarray) -> None:
+    for position in range(len(keys) - 1, -1, -1):
+        slots[_slot_of(keys, slots, keys[position])] = position
+
+
+@numba.njit(cache=True, nogil=True)
+def _find(keys: np.ndarray, slots: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    positions = np.empty(len(wanted), np.int32)
+    for row in range(len(wanted)):
+        positions[row] = slots[_slot_of(keys, slots, wanted[row])]
+    return positions

@@ -1,0 +1,97 @@
+"""The values of a batch of rows, taken from its columns or else from the side tables."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from distrec.config import Config, Entity, Feature
+from distrec.errors import InputError
+from distrec.features.columns import Column, as_categories, as_ids, as_numbers, as_sets, naming
+from distrec.features.keys import MISSING, KeyIndex
+
+Values = np.ndarray | pa.LargeListArray
+"""Keys for an ID or a category, floats for a number, lists of keys for a set."""
+
+
+def feature_values(name: str, feature: Feature, column: Column) -> Values:
+    """Reading values that were read before leaves them as they are, so side tables store them read."""
+    with naming(f"column {name!r}"):
+        if feature.kind == "set":
+            return as_sets(column, feature.separator)
+        return as_numbers(column) if feature.kind == "number" else as_categories(column)
+
+
+def id_keys(name: str, column: Column) -> np.ndarray:
+    with naming(f"column {name!r}"):
+        return as_ids(column)
+
+
+@dataclass(frozen=True)
+class SideTable:
+    """One side's features by ID. The first column holds the IDs' keys."""
+
+    table: pa.Table
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        return KeyIndex(self.table.column(0).to_numpy())
+
+    def rows_of(self, keys: np.ndarray) -> pa.Table:
+        """A row for each key, all null where the table lacks it."""
+        positions = self.index.find(keys)
+        return self.table.take(pa.array(positions, mask=positions < 0))
+
+
+def build_side_table(entity: Entity, names: list[str], batches: Iterable[tuple[str, pa.Table]]) -> SideTable:
+    """A side table with the named features, from batches and the files that they came from."""
+    parts, raw_ids = [], []
+    for path, rows in batches:
+        with naming(f"{path}:"):
+            keys = id_keys(entity.id, rows[entity.id])
+            part = {name: feature_values(name, entity.features[name], _column(rows, name)) for name in names}
+        parts.append(pa.table({entity.id: keys, **part}).filter(keys != MISSING))
+        raw_ids.append((path, rows[entity.id].filter(keys != MISSING)))
+    side = SideTable(pa.concat_tables(parts).combine_chunks())
+    conflict = _first_conflict(side)
+    if conflict is not None:
+        for path, ids in raw_ids:
+            if conflict < len(ids):
+                raise InputError(
+                    f"{path}: {entity.id} {ids[conflict]} has two rows that differ. Keep one row for each ID."
+                )
+            conflict -= len(ids)
+    return side
+
+
+def _first_conflict(side: SideTable) -> int | None:
+    """The first row that repeats an earlier row's ID with other values."""
+    firsts = side.index.find(side.index.keys)
+    repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
+    for chunk in np.array_split(repeats, 1 + len(repeats) // 10_000):
+        later, earlier = side.table.take(chunk).to_pylist(), side.table.take(firsts[chunk]).to_pylist()
+        for row, one, other in zip(chunk, later, earlier, strict=True):
+            if repr(one) != repr(other):  # Compared as text, where NaN equals NaN.
+                return int(row)
+    return None
+
+
+def read_values(config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table) -> dict[str, Values]:
+    """Every ID and feature of the rows. A column of the rows wins over the side table's."""
+    values: dict[str, Values] = {}
+    stored: dict[str, Column] = {}
+    present = set(rows.column_names)
+    for side, entity in config.entities.items():
+        keys = values[entity.id] = id_keys(entity.id, _column(rows, entity.id))
+        if side in side_tables and not present.issuperset(entity.features):
+            joined = side_tables[side].rows_of(keys)
+            stored |= {name: joined[name] for name in joined.column_names if name not in present}
+    for name, feature in config.features.items():
+        values[name] = feature_values(name, feature, stored[name] if name in stored else _column(rows, name))
+    return values
+
+
+def _column(rows: pa.Table, name: str) -> Column:
+    return rows[name] if name in rows.schema.names else pa.nulls(rows.num_rows)

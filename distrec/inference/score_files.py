@@ -1,0 +1,113 @@
+"""The Parquet that `predict` writes: its columns' types, and what it may replace."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, count, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from distrec import storage
+from distrec.config import Data
+from distrec.data.files import File, open_parquet
+from distrec.data.reading import read_file
+from distrec.errors import InputError
+
+SCORE = "score"
+BATCHES_PER_PART = 64
+_MARK = {b"written_by": b"distrec predict"}
+
+Scored = tuple[pa.Table, np.ndarray]
+
+
+def check_replaceable(target: str, inputs: list[str]) -> None:
+    """Earlier scores are replaced, and nothing else is."""
+    disk = storage.filesystem(target)
+    if disk.exists(target) and disk.isdir(target) == _is_one_file(target):
+        raise InputError(f"{target} exists. An output is one file if it ends in .parquet, and else a folder.")
+    paths = [target] if _is_one_file(target) else [f"{target}/{name}" for name in storage.names_in(target)]
+    for path in paths:
+        if path in inputs:
+            raise InputError(f"{path} is among the rows to score. Give another output.")
+        if disk.exists(path) and (disk.isdir(path) or disk.size(path)) and not _holds_scores(path):
+            raise InputError(f"{path} exists and is not distrec's scores. Remove it, or give another output.")
+
+
+def passed_schema(files: list[File], names: list[str], data: Data) -> pa.Schema:
+    """For each column that is passed through, one type that holds every file's values exactly."""
+    schemas = [_schema(file, names, data) for file in files]
+    fields = []
+    for name in names:
+        kinds = {schema.field(name).type for schema in schemas} - {pa.null()} or {pa.string()}
+        if len(kinds) > 1:
+            kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+        if len(kinds) > 1:
+            whole = all(map(pa.types.is_integer, kinds)) and pa.uint64() not in kinds
+            kinds = {pa.int64() if whole else pa.large_string()}
+        fields.append((name, kinds.pop()))
+    return pa.schema(fields)
+
+
+def write_scores(target: str, passed: pa.Schema, batches: Iterator[Scored]) -> int:
+    """Nothing appears at the target until every row is scored."""
+    if _is_one_file(target):
+        return _write_file(target, passed, batches)
+    parent, name = target.rsplit("/", 1)
+    staged, rows = f"{parent}/.{name}.{uuid.uuid4().hex}", 0
+    try:
+        for part in count():
+            first = list(islice(batches, 1))
+            if part and not first:
+                break
+            some = chain(first, islice(batches, BATCHES_PER_PART - 1))
+            rows += _write_file(f"{staged}/part-{part:05}.parquet", passed, some)
+        earlier = set(storage.names_in(target))
+        storage.filesystem(target).makedirs(target, exist_ok=True)
+        for name in storage.names_in(staged):
+            storage.move(f"{staged}/{name}", f"{target}/{name}")
+            earlier.discard(name)
+        for name in earlier:
+            storage.remove(f"{target}/{name}")
+    finally:
+        storage.remove(staged)
+    return rows
+
+
+def _write_file(path: str, passed: pa.Schema, batches: Iterable[Scored]) -> int:
+    schema, rows = passed.append(pa.field(SCORE, pa.float64())).with_metadata(_MARK), 0
+    with storage.write_whole(path) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        for table, scores in batches:
+            writer.write_table(table.cast(passed).append_column(SCORE, pa.array(scores)))
+            rows += len(scores)
+    return rows
+
+
+def _schema(file: File, names: list[str], data: Data) -> pa.Schema:
+    if file.parquet:
+        with open_parquet(file.parquet) as parquet:
+            own = parquet.schema_arrow
+        return pa.schema([own.field(name) if name in own.names else (name, pa.string()) for name in names])
+    # Text has no types. A column comes back as integers if that changes none of its cells.
+    whole = set(names)
+    for rows in read_file(file, names, data):
+        whole = {name for name in whole if _spells_integers(rows[name])}
+    return pa.schema([(name, pa.int64() if name in whole else pa.string()) for name in names])
+
+
+def _spells_integers(text: pa.ChunkedArray) -> bool:
+    with suppress(pa.ArrowInvalid):
+        return pc.all(pc.equal(text.cast(pa.int64()).cast(pa.string()), text), min_count=0).as_py()
+    return False
+
+
+def _holds_scores(path: str) -> bool:
+    with suppress(pa.ArrowInvalid, OSError), open_parquet(path) as parquet:
+        return _MARK.items() <= (parquet.schema_arrow.metadata or {}).items()
+    return False
+
+
+def _is_one_file(target: str) -> bool:
+    return target.lower().endswith(".parquet")

@@ -1,0 +1,44 @@
+"""Dropout masks and random vectors that do not depend on how a batch is divided among workers."""
+
+from collections.abc import Callable
+
+import torch
+
+from distrec.hashing import seed_of
+
+_PERIOD = 262_147  # A prime, so that rows of any width start at every place in turn.
+
+
+class Noise:
+    """Each draw is a slice of numbers made once, from a place fixed by the step and the row.
+
+    Rows are shuffled, so this is as good as fresh draws, which on a CPU would cost more than the model.
+    """
+
+    def __init__(self, seed: int, first_position: int, device: torch.device) -> None:
+        random = torch.Generator().manual_seed(seed_of("noise", seed))
+        self._uniform = ((torch.randperm(_PERIOD, generator=random) + 0.5) / _PERIOD).to(device)
+        self._seed, self._first_position = seed, first_position
+        self._banks: dict[float | None, torch.Tensor] = {}
+        self.begin(0)
+
+    def begin(self, step: int) -> None:
+        self._step, self._draws = step, 0
+
+    def dropout_mask(self, like: torch.Tensor, rate: float) -> torch.Tensor:
+        return self._draw(like, rate, lambda uniform: (uniform >= rate) / (1 - rate))
+
+    def normal(self, like: torch.Tensor) -> torch.Tensor:
+        return self._draw(like, None, torch.special.ndtri)
+
+    def _draw(
+        self, like: torch.Tensor, key: float | None, shape: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        count = like.numel()
+        if len(self._banks.get(key, ())) < _PERIOD + count:
+            self._banks[key] = shape(self._uniform).repeat(2 + count // _PERIOD)
+        self._draws += 1
+        place = seed_of("draw", self._seed, self._step, self._draws) + self._first_position * (
+            count // len(like)
+        )
+        return self._banks[key][place % _PERIOD :][:count].view(like.shape)

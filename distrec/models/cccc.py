@@ -1,0 +1,93 @@
+"""CC-CC: Shi et al., "Adaptive Feature Sampling for Recommendation with Missing Content Feature Values".
+
+Equation numbers are the paper's. docs/models.md lists where this departs from it.
+"""
+
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from distrec.config import ModelSettings
+from distrec.embeddings.tables import INITIAL_DEVIATION
+from distrec.features.layout import Field, Layout
+from distrec.models.base import Model
+from distrec.models.blocks.batch import Batch
+from distrec.models.blocks.fields import Fields, LargeField
+from distrec.models.blocks.folding import FoldedLinear
+from distrec.models.blocks.rules import LayerNorm, dot, gate
+
+ATTENTION_WIDTH = 16
+
+
+class Side(nn.Module):
+    """The user's or the item's half: a CF vector from its ID, and a content vector from its features."""
+
+    def __init__(self, id_field: Field, features: list[Field], settings: ModelSettings) -> None:
+        super().__init__()
+        self.dropout = settings.dropout
+        self.id = LargeField(id_field, settings.dim)
+        self.features = Fields(features, settings.dim)
+        widths = [*settings.hidden, settings.dim]
+        self.first_layer = FoldedLinear(self.features, widths[0])
+        self.later_layers = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(widths))
+        self.norms = nn.ModuleList(LayerNorm(width, eps=1e-3) for width in widths)
+        # At unit scale, the product of two content vectors would start far larger than any label.
+        nn.init.constant_(self.norms[-1].weight, 0.1)  # type: ignore[arg-type]
+
+    def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The CF vector [B, k], the content vector [B, k], and the ID's bias plus linear weights [B]."""
+        identity, features = self.id(batch), self.features(batch)
+        collaborative = identity.vector
+        if batch.noise:  # Cold sampling shows attention what an untrained vector looks like.
+            cold = 1 - self.id.known(batch)
+            collaborative = torch.addcmul(
+                collaborative, cold * INITIAL_DEVIATION, batch.noise.normal(collaborative)
+            )
+
+        content = self.first_layer(features)  # Eq. 5, and the first fully connected layer.
+        for norm, layer in zip(self.norms, self.later_layers, strict=False):
+            content = layer(batch.dropout(norm(content).relu(), self.dropout))
+        content = self.norms[-1](batch.dropout(content, self.dropout))
+        return batch.dropout(collaborative, self.dropout), content, identity.weight + features.linear
+
+
+class Attention(nn.Module):
+    """Weighs a CF vector against a content vector. Users and items share it."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.dropout = settings.dropout
+        self.layer = nn.Linear(settings.dim, ATTENTION_WIDTH)
+        self.head = nn.Parameter(torch.empty(ATTENTION_WIDTH))
+        for parameter in self.parameters():
+            nn.init.normal_(parameter, std=INITIAL_DEVIATION)
+
+    def forward(self, collaborative: torch.Tensor, content: torch.Tensor, batch: Batch) -> torch.Tensor:
+        first, second = (
+            batch.dropout(self.layer(it).tanh(), self.dropout) for it in (collaborative, content)
+        )
+        share = torch.sigmoid((first - second) @ self.head)  # Eq. 6: a softmax of two.
+        return content + gate(share)[:, None] * (collaborative - content)  # Eq. 7
+
+
+class CCCC(Model):
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__()
+        self.user, self.item = (Side(field, layout.features(field.side), settings) for field in layout.ids)
+        self.attention = Attention(settings)
+        self.context = Fields(layout.features("context", "cross"), dim=0)
+        self.bias = nn.Parameter(torch.zeros(()))
+        self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)  # Eq. 12
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        user_cf, user_content, user_linear = self.user(batch)
+        item_cf, item_content, item_linear = self.item(batch)
+        user = self.attention(user_cf, user_content, batch)
+        item = self.attention(item_cf, item_content, batch)
+        linear = self.bias + user_linear + item_linear + self.context(batch).linear  # Eq. 8, 9 and 11
+
+        heads = [dot(user, item)]
+        if self.training and len(self.head_weights) > 1:
+            heads += [dot(user_cf, item_cf), dot(user_content, item_content)]
+        return linear + torch.stack(heads)  # Eq. 10

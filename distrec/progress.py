@@ -1,0 +1,73 @@
+"""What a run says while it works: bars on a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.progress
+from rich.console import Console
+
+SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Progress:
+    """Hears of one stage of work after another. This base class says nothing."""
+
+    def stage(self, name: str, total: int) -> None:
+        """A stage of `total` units begins, and the one before it is over."""
+
+    def reached(self, done: int) -> None:
+        """This many units of the stage are done."""
+
+    def note(self, text: str) -> None:
+        """A line that stays."""
+
+
+class LogLines(Progress):
+    def __init__(self, console: Console) -> None:
+        self.console = console
+
+    def stage(self, name: str, total: int) -> None:
+        self.name, self.total, self.said_at = name, total, time.monotonic()
+
+    def reached(self, done: int) -> None:
+        if time.monotonic() - self.said_at > SECONDS_BETWEEN_LOG_LINES:
+            self.note(
+                f"{self.name}: {done / self.total:.0%}" if done <= self.total else f"{self.name}: {done:,}"
+            )
+            self.said_at = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self.console.print(text)
+
+
+class Bars(Progress):
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        self.bars = bars
+        self.task = bars.add_task("Starting", total=None)
+
+    def stage(self, name: str, total: int) -> None:
+        self.bars.reset(self.task, total=total, description=name)
+
+    def reached(self, done: int) -> None:
+        self.bars.update(self.task, completed=done)
+
+    def note(self, text: str) -> None:
+        self.bars.console.print(text)
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """A console that prints users' column names and paths as they are, brackets and all."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def show_progress(quiet: bool = False) -> Iterator[Progress]:
+    console = plain_console(stderr=True)
+    if quiet:
+        yield Progress()
+    elif console.is_terminal:
+        with rich.progress.Progress(console=console, transient=True, refresh_per_second=4) as bars:
+            yield Bars(bars)
+    else:
+        yield LogLines(console)

@@ -1,0 +1,100 @@
+"""Joining the running Ray cluster, or starting a private one that keeps to this machine."""
+
+import logging
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import ray_constants
+from ray._private.utils import read_ray_address
+
+from distrec.errors import InputError
+from distrec.progress import Progress
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_KEEP_TO_LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+}
+# Ray's logs stay in its session folder. Errors come back to the caller as exceptions.
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+@contextmanager
+def connect(progress: Progress) -> Iterator[None]:
+    with ExitStack() as stack:
+        if not ray.is_initialized():  # A connection that the caller made is theirs to close.
+            if address := _running_cluster():
+                progress.note(f"Joining the Ray cluster at {address}.")
+                stack.enter_context(_joined(address))
+            else:
+                progress.note("Starting Ray on this machine.")
+                stack.enter_context(_private_cluster())
+        yield
+
+
+def _running_cluster() -> str | None:
+    named = os.environ.get("RAY_ADDRESS", "")
+    if named not in ("", "auto", "local") and "://" not in named:
+        return named
+    if "://" in named and not named.startswith("http"):
+        raise InputError(f"RAY_ADDRESS is {named}. Run on a remote cluster with `ray job submit`.")
+    # Ray remembers the last `ray start` even after it died, and would wait for it for ever.
+    if named != "local" and (remembered := read_ray_address()):
+        host, _, port = remembered.rpartition(":")
+        with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=2):
+            return remembered
+    return None
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        with mock.patch.dict(os.environ, RAY_ADDRESS=address):
+            ray.init(address, **_QUIET)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private_cluster() -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="distrec-ray-") as home:
+        _mirror_home(Path(home))
+        try:
+            # The daemons inherit these. Ray reads the last one on import, which may have happened already.
+            with (
+                mock.patch.dict(os.environ, _KEEP_TO_LOOPBACK, HOME=home, RAY_ADDRESS="local"),
+                mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            ):
+                ray.init("local", include_dashboard=False, **_QUIET)
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _mirror_home(mirror: Path) -> None:
+    """Make a home folder for Ray's daemons: the user's own, by links, with one file added.
+
+    Unless that file exists, a Ray head asks three cloud metadata services where it runs, even with
+    usage statistics off. The links keep AWS settings, user packages and Ray's token in reach.
+    """
+    (mirror / "ray_bootstrap_config.yaml").write_text("{}\n")
+    with suppress(OSError):
+        (Path.home() / ".ray").mkdir(exist_ok=True)
+    with suppress(OSError):
+        for entry in Path.home().iterdir():
+            if not (mirror / entry.name).exists():
+                (mirror / entry.name).symlink_to(entry)

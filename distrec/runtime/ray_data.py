@@ -1,0 +1,78 @@
+"""The task map on Ray Data."""
+
+import logging
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from distrec.data.tasks import Item, Result
+from distrec.errors import InputError
+
+# Starting an execution takes a moment, and planning one takes time for each item.
+ITEMS_PER_EXECUTION = 1024
+BYTES_AHEAD_OF_A_WORKER = 1 << 28
+
+
+def map_on_ray(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """For preparing: as many tasks at once as the cluster has free CPUs."""
+    return _map(task, items, _context(), num_cpus=1)
+
+
+def stream_to_worker(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """For feeding a training worker. These tasks reserve no CPU, since the workers may hold them all."""
+    context = _context()
+    context.execution_options.resource_limits = context.execution_options.resource_limits.copy(
+        object_store_memory=BYTES_AHEAD_OF_A_WORKER
+    )
+    return _map(task, items, context, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1))
+
+
+def _context() -> ray.data.DataContext:
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    context = ray.data.DataContext.get_current().copy()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.preserve_order = True
+    return context
+
+
+def _map(task: Callable, items: Iterable, context: ray.data.DataContext, **options: Any) -> Iterator:
+    # In the object store once, an encoder's arrays are shared by all of a node's tasks without a copy.
+    shared, remaining = [ray.put(task)], iter(items)
+    while chunk := list(islice(remaining, ITEMS_PER_EXECUTION)):
+        with ray.data.DataContext.current(context):
+            dataset = ray.data.from_arrow([_pack(item) for item in chunk]).map_batches(
+                _run, fn_args=shared, batch_size=None, batch_format="pyarrow", **options
+            )
+        for bundle in dataset.iter_internal_ref_bundles():
+            for block in ray.get(bundle.block_refs):
+                result = _unpack(block)
+                if isinstance(result, InputError):
+                    raise result
+                yield result
+
+
+def _run(block: pa.Table, task: ray.ObjectRef) -> pa.Table:
+    try:
+        return _pack(ray.get(task)(_unpack(block)))
+    except InputError as error:  # Returned, because Ray would log it and wrap it in a traceback.
+        return _pack(error)
+
+
+def _pack(value: Any) -> pa.Table:
+    """One row. Arrays go beside the pickle, so that the reader uses them where they lie."""
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    parts = [head, *(buffer.raw() for buffer in buffers)]
+    padded = [piece for part in parts for piece in (part, bytes(-len(part) % 64))]  # Keeps arrays aligned.
+    return pa.table({"parts": pa.array([padded], pa.list_(pa.large_binary()))})
+
+
+def _unpack(block: pa.Table) -> Any:
+    parts = block["parts"][0].values
+    head, *buffers = (parts[index].as_buffer() for index in range(0, len(parts), 2))
+    return pickle.loads(head, buffers=buffers)

@@ -1,0 +1,103 @@
+"""Reading and writing by path, on a local disk or on S3."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import fsspec
+from fsspec import AbstractFileSystem
+
+from distrec.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def absolute(path: PathLike) -> str:
+    """The path in a form that means the same in every process of a run."""
+    text = os.fspath(path).removeprefix("file://")
+    return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+
+
+def filesystem(path: str) -> AbstractFileSystem:
+    if is_local(path):
+        return fsspec.filesystem("file", auto_mkdir=True)
+    if not path.startswith("s3://"):
+        raise InputError(f"{path} is neither a local path nor an s3:// one.")
+    # Other processes write to the same folders, so a remembered listing would be stale.
+    return fsspec.filesystem("s3", use_listings_cache=False)
+
+
+def exists(path: str) -> bool:
+    return filesystem(path).exists(path)
+
+
+def open_file(path: str, mode: str = "rb") -> IO[bytes]:
+    return filesystem(path).open(path, mode)
+
+
+def names_in(folder: str) -> list[str]:
+    """The names directly inside a folder; none if it does not exist."""
+    if not filesystem(folder).isdir(folder):
+        return []
+    return sorted(path.rsplit("/", 1)[-1] for path in filesystem(folder).ls(folder, detail=False))
+
+
+def remove(path: str) -> None:
+    if exists(path):
+        filesystem(path).rm(path, recursive=True)
+
+
+def copy(source: str, target: str) -> None:
+    """Copy a file, or a folder with all that is in it."""
+    if filesystem(source).isdir(source):
+        for name in names_in(source):
+            copy(f"{source}/{name}", f"{target}/{name}")
+    else:
+        with open_file(source) as reader, open_file(target, "wb") as writer:
+            shutil.copyfileobj(reader, writer, 1 << 22)
+
+
+def move(source: str, target: str) -> None:
+    """Rename a file or a folder. On S3 that is a copy, in which each file appears whole."""
+    if is_local(source):
+        os.replace(source, target)
+    else:
+        filesystem(source).mv(source, target, recursive=True)
+
+
+@contextmanager
+def write_whole(path: str) -> Iterator[IO[bytes]]:
+    """Write a file that appears complete or not at all."""
+    folder, name = path.rsplit("/", 1)
+    partial = f"{folder}/.{name}.{uuid.uuid4().hex}"
+    try:
+        with open_file(partial, "wb") as file:
+            yield file
+        move(partial, path)
+    finally:
+        remove(partial)
+
+
+def read_bytes(path: str, start: int | None = None, end: int | None = None) -> bytes:
+    return filesystem(path).cat_file(path, start=start, end=end)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with write_whole(path) as file:
+        file.write(content)
+
+
+def read_json(path: str) -> Any:
+    return json.loads(read_bytes(path))
+
+
+def write_json(path: str, content: Any) -> None:
+    write_bytes(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")

@@ -1,0 +1,92 @@
+"""One worker's model, tables and optimiser, and the step that trains them."""
+
+from functools import partial
+
+import torch
+
+from distrec.config import Config
+from distrec.data.batches import BatchPlan
+from distrec.data.prepared import Prepared
+from distrec.data.records import Records
+from distrec.data.shards import first_rows
+from distrec.embeddings.choice import build_tables
+from distrec.embeddings.tables import initialise
+from distrec.models import build_model
+from distrec.models.blocks.batch import Batch, fetch, to_device
+from distrec.models.blocks.noise import Noise
+from distrec.models.scorer import Scale, Scorer
+from distrec.sampling.relevance import importance
+from distrec.sampling.sampler import Sampler
+from distrec.sampling.schedule import RAMP_STAGES, stage_at
+from distrec.training.losses import LOSSES
+from distrec.training.optimiser import DenseOptimiser
+from distrec.workers import Workers
+
+# Relevance is estimated on one row for this many that a stage trains on, within these bounds.
+ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 48, 1024, 16_384
+
+
+class Learner:
+    def __init__(self, config: Config, prepared: Prepared, workers: Workers) -> None:
+        """The config must have been resolved."""
+        train, device = config.train, workers.device
+        assert train.batch_size and train.epochs and train.l2 is not None
+        self.epochs, self.layout, self._workers = train.epochs, prepared.layout, workers
+        blocks = prepared.parts["train"]
+        self.plan = BatchPlan(blocks, self.layout, train.batch_size, train.seed, workers.rank, workers.count)
+
+        self.model = build_model(self.layout, config.model, train.seed).to(device).eval()
+        self.tables = build_tables(
+            self.model.table_specs(), train.learning_rate, workers, self.plan.local_size
+        )
+        initialise(self.tables, train.seed)
+        self.optimiser = DenseOptimiser(self.model, train.learning_rate, train.l2, workers)
+        self.scorer = Scorer(self.model, self.tables, Scale.of(config.task, prepared.labels), device)
+
+        self._loss = LOSSES[config.task]
+        self._head_weights = torch.tensor(self.model.head_weights, device=device)
+        self._batch_weight = prepared.labels.weight / self.plan.steps
+        self._noise = Noise(train.seed, self.plan.first_position, device)
+        self._sampler = Sampler(self.layout, config.sampling, train.seed)
+        self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
+        # A sparse table's row is touched only when it occurs. Sharing an epoch's penalty among a row's
+        # occurrences gives the same objective as penalising every row at every step.
+        self._l2_by_row = {
+            name: to_device(
+                2 * train.l2 * self.plan.steps * (counts > 0) / counts.clip(min=1), device
+            ).float()
+            for name, counts in prepared.occurrences().items()
+        }
+
+    def step(self, rows: Records, step: int) -> torch.Tensor:
+        """Train on this worker's rows of global batch `step`. Returns its part of the prediction's loss."""
+        device = self._workers.device
+        self._sampler.enter_stage(stage_at(step, self.plan.steps, self.epochs), self._importance)
+        shown = self.layout.hide(rows.codes, self._sampler.hidden(step, self.plan.first_position, len(rows)))
+        fetched = fetch(self.tables, rows.codes, device)
+        for table in fetched.values():
+            table.rows.requires_grad_()
+        self._noise.begin(step)
+
+        outputs = self.model.train()(Batch(to_device(shown, device), fetched, self._noise))
+        self.model.eval()
+        labels, weights = to_device(rows.labels, device), to_device(rows.weights / self._batch_weight, device)
+        losses = self._loss(outputs, labels, weights, self.scorer.scale, self._workers)
+        losses.backward(self._head_weights)
+
+        gradients = []
+        for name, table in fetched.items():
+            gradient = torch.zeros_like(table.rows) if table.rows.grad is None else table.rows.grad
+            penalty = self._l2_by_row[name].index_select(0, table.codes)
+            gradients.append(gradient.addcmul_(table.rows.detach(), penalty[:, None]))
+        self.tables.update(gradients)
+        self.optimiser.step(step)
+        return losses[0].detach()
+
+    def _probe(self) -> Records:
+        """This worker's share of a random sample of the training rows."""
+        stage_rows = self.plan.rows * min(self.epochs, RAMP_STAGES) // RAMP_STAGES
+        count = min(max(stage_rows // ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS), MOST_PROBE_ROWS)
+        rows = first_rows(self.plan.blocks, count)
+        share = -(-len(rows) // self._workers.count)
+        return rows[self._workers.rank * share :][:share].padded(self.layout, share)

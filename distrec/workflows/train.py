@@ -1,0 +1,56 @@
+"""From a config to a finished run."""
+
+import time
+from typing import Any
+
+from distrec.config import Config, ConfigSource, load_config
+from distrec.data.prepare import prepare
+from distrec.data.prepared import open_prepared
+from distrec.data.sources import find_sources
+from distrec.models import model_class
+from distrec.progress import Progress, show_progress
+from distrec.runtime import check_output_outlives_job, start_runtime
+from distrec.training.defaults import resolve
+from distrec.training.loop import Job
+from distrec.workflows.run_folder import RunFolder
+
+
+def train(
+    config: ConfigSource, *overrides: str, overwrite: bool = False, quiet: bool = False
+) -> dict[str, Any]:
+    """Train a model into the config's `output`, and return what is written to its metrics.json.
+
+    `config` is a YAML file's path or a mapping, and each override is `key=value`.
+    """
+    checked = load_config(config, overrides)
+    with show_progress(quiet) as progress:
+        return _train(checked, overwrite, progress)
+
+
+def _train(config: Config, overwrite: bool, progress: Progress) -> dict[str, Any]:
+    # All that can be refused quickly is refused before Ray starts and before anything is written.
+    model_class(config.model.name)
+    check_output_outlives_job(config.output)
+    sources = find_sources(config)
+    run = RunFolder(config, sources)
+    if metrics := run.finished_metrics(overwrite):
+        progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
+        return metrics
+
+    with start_runtime(config, progress) as runtime:
+        began = time.perf_counter()
+        prepared = open_prepared(run.prepared)
+        if prepared is None:
+            with run.preparing() as folder:
+                prepared = prepare(config, sources, folder, runtime.task_map, progress)
+        prepare_seconds = time.perf_counter() - began
+        sizes = ", ".join(f"{prepared.rows(part):,} {part}" for part in ("train", "valid", "test"))
+        progress.note(f"Prepared in {prepare_seconds:.1f} s. Rows: {sizes}.")
+
+        resolved = resolve(config, prepared.rows("train"))
+        run.begin(resolved, prepared)
+        metrics = runtime.fit(Job(resolved, prepared, run.weights), progress)
+    metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
+    run.finish(resolved, prepared, metrics)
+    progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
+    return metrics
