@@ -88,7 +88,7 @@ class _Collection:
     ) -> ShardingPlan:
         on_node = get_local_size(workers.count)
         if workers.device.type == "cpu":  # There the planner would never split a table.
-            split = {_name(spec): row_wise() for spec in self.specs}
+            split = {_name(spec): row_wise(compute_kernel="fused") for spec in self.specs}
             plan = construct_module_sharding_plan(module, split, sharder, on_node, workers.count, "cpu")
             return ShardingPlan({"": plan})
         # Splitting by column would change row-wise Adagrad, and a replicated table has no fused optimiser.

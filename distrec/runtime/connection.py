@@ -2,9 +2,11 @@
 
 import logging
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +15,7 @@ from unittest import mock
 
 import ray
 from ray._private import ray_constants
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.utils import read_ray_address
 
 from distrec.errors import InputError
@@ -31,6 +34,7 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR
 
 @contextmanager
 def connect(progress: Progress) -> Iterator[None]:
+    on_termination = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if not ray.is_initialized():  # A connection that the caller made is theirs to close.
             if address := _running_cluster():
@@ -39,6 +43,10 @@ def connect(progress: Progress) -> Iterator[None]:
             else:
                 progress.note("Starting Ray on this machine.")
                 stack.enter_context(_private_cluster())
+            if threading.current_thread() is threading.main_thread():
+                # Ray has put in a handler of its own, which prints a stack dump.
+                signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, signal.SIGTERM, on_termination)
         yield
 
 
@@ -71,6 +79,7 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _private_cluster() -> Iterator[None]:
+    ensure_token_if_auth_enabled()  # In the user's own home folder, where Ray itself would put it.
     with tempfile.TemporaryDirectory(prefix="distrec-ray-") as home:
         _mirror_home(Path(home))
         try:
@@ -92,8 +101,6 @@ def _mirror_home(mirror: Path) -> None:
     usage statistics off. The links keep AWS settings, user packages and Ray's token in reach.
     """
     (mirror / "ray_bootstrap_config.yaml").write_text("{}\n")
-    with suppress(OSError):
-        (Path.home() / ".ray").mkdir(exist_ok=True)
     with suppress(OSError):
         for entry in Path.home().iterdir():
             if not (mirror / entry.name).exists():

@@ -45,7 +45,8 @@ def _map(task: Callable, items: Iterable, context: ray.data.DataContext, **optio
     shared, remaining = [ray.put(task)], iter(items)
     while chunk := list(islice(remaining, ITEMS_PER_EXECUTION)):
         with ray.data.DataContext.current(context):
-            dataset = ray.data.from_arrow([_pack(item) for item in chunk]).map_batches(
+            # Not from_arrow, whose helper tasks would wait for ever for a free CPU.
+            dataset = ray.data.from_blocks([_pack(item) for item in chunk]).map_batches(
                 _run, fn_args=shared, batch_size=None, batch_format="pyarrow", **options
             )
         for bundle in dataset.iter_internal_ref_bundles():

@@ -5,6 +5,8 @@ import os
 import socket
 import threading
 import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any
 
 import pyarrow.fs
@@ -26,6 +28,7 @@ from distrec.training.loop import Job, fit
 from distrec.workers import Workers
 
 SECONDS_BETWEEN_UPDATES = 0.5
+SECONDS_TO_STOP = 10
 
 
 def fit_on_ray(cluster: Cluster, cpus: float, job: Job, progress: Progress) -> dict[str, Any]:
@@ -47,29 +50,32 @@ def fit_on_ray(cluster: Cluster, cpus: float, job: Job, progress: Progress) -> d
         ),
     )
     progress.stage("Starting workers", 1)
-    listener = threading.Thread(target=_listen, args=(mailbox, progress, outcome), daemon=True)
-    listener.start()
+    # In the main thread, Ray Train would take over Ctrl-C and exit as if all were well.
+    running: Future[object] = Future()
+    threading.Thread(target=_fit, args=(trainer, running, mailbox), daemon=True).start()
     try:
-        trainer.fit()
-    except ray.train.TrainingFailedError:
-        if "error" not in outcome:
-            raise
+        while message := mailbox.get():
+            subject, *content = message
+            if subject in ("metrics", "error"):
+                outcome[subject] = content[0]
+            else:
+                getattr(progress, subject)(*content)
     finally:
-        mailbox.put(None)
-        listener.join()
-        mailbox.shutdown(force=True)
+        mailbox.shutdown(force=True)  # If the run was interrupted, the workers stop at their next message.
+        wait([running], SECONDS_TO_STOP)
     if "error" in outcome:
         raise InputError(outcome["error"])
+    running.result()
     return outcome["metrics"]
 
 
-def _listen(mailbox: Queue, progress: Progress, outcome: dict[str, Any]) -> None:
-    while message := mailbox.get():
-        subject, *content = message
-        if subject in ("metrics", "error"):
-            outcome[subject] = content[0]
-        else:
-            getattr(progress, subject)(*content)
+def _fit(trainer: ray.train.torch.TorchTrainer, running: Future[object], mailbox: Queue) -> None:
+    try:
+        running.set_result(trainer.fit())
+    except BaseException as error:
+        running.set_exception(error)
+    with suppress(Exception):  # After an interruption nobody is listening.
+        mailbox.put(None)
 
 
 class _ProgressByMail(Progress):

@@ -8,7 +8,7 @@ from torch import nn
 
 from distrec.workers import Workers
 
-ADAGRAD_EPSILON = 1e-4
+FIRST_SQUARES = 1e-8
 # The average leans on about the last ninth of the steps so far, whatever the length of the run.
 AVERAGE_LEAN = 8
 # L2 shrinks an unused weight for ever. Below this it is zero, before it slows the CPU as a denormal.
@@ -23,7 +23,7 @@ class DenseOptimiser:
         parameters = list(model.parameters())
         self.values = nn.utils.parameters_to_vector(parameters).detach()
         self.average = self.values.clone()
-        self._gradient, self._squares = torch.zeros_like(self.values), torch.zeros_like(self.values)
+        self._gradient, self._squares = torch.zeros_like(self.values), torch.full_like(self.values, FIRST_SQUARES)
         sizes = [parameter.numel() for parameter in parameters]
         views = zip(parameters, self.values.split(sizes), self._gradient.split(sizes), strict=True)
         for parameter, values, gradient in views:
@@ -32,7 +32,7 @@ class DenseOptimiser:
     def step(self, step: int) -> None:
         gradient = self._workers.add_up(self._gradient).add_(self.values, alpha=2 * self._l2)
         self._squares.addcmul_(gradient, gradient)
-        self.values.addcdiv_(gradient, self._squares.sqrt().add_(ADAGRAD_EPSILON), value=-self._learning_rate)
+        self.values.addcmul_(gradient, self._squares.rsqrt(), value=-self._learning_rate)
         torch.hardshrink(self.values, NEGLIGIBLE, out=self.values)
         self.average.lerp_(self.values, (AVERAGE_LEAN + 1) / (step + AVERAGE_LEAN + 1))
         gradient.zero_()
