@@ -63,11 +63,11 @@ class Data(Section):
     """With this column, parts are cut from the latest rows; without it, at random."""
     weight: str | None = None
     """A column of row weights, for the loss and the metrics."""
-    holdout_share: float = Field(0.1, gt=0, lt=0.5)
+    holdout_share: float = Field(default=0.1, gt=0, lt=0.5)
     """The share of `train` that each cut part takes."""
-    holdout_max_rows: int = Field(1_000_000, ge=1)
+    holdout_max_rows: int = Field(default=1_000_000, ge=1)
     """The most rows that each cut part takes."""
-    separator: str | None = Field(None, min_length=1, max_length=1)
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
     """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
     encoding: str = "utf8"
     """The character encoding of text files."""
@@ -76,15 +76,15 @@ class Data(Section):
 class Feature(Section):
     kind: Literal["category", "number", "set"]
     """How the column is read. `name: kind` is short for `name: {kind: kind}`."""
-    min_count: int = Field(5, ge=1)
+    min_count: int = Field(default=5, ge=1)
     """Values in fewer training rows than this share one table row."""
-    max_size: int = Field(1_000_000, ge=4, le=MAX_TABLE_ROWS)
+    max_size: int = Field(default=1_000_000, ge=4, le=MAX_TABLE_ROWS)
     """The most table rows. Past it, the less frequent values are hashed."""
-    buckets: int = Field(16, ge=2, le=1024)
+    buckets: int = Field(default=16, ge=2, le=1024)
     """The most quantile buckets that a number is cut into."""
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     """What separates a set's members where they are typed into one cell."""
-    max_length: int = Field(128, ge=1, le=4096)
+    max_length: int = Field(default=128, ge=1, le=4096)
     """The most members that are read of one row's set."""
 
 
@@ -100,9 +100,9 @@ class Entity(Section):
     """A side table with the ID and the features. Without it, they are columns of the log."""
     features: Features = {}
     """Column names, each with its kind."""
-    min_count: int = Field(1, ge=1)
+    min_count: int = Field(default=1, ge=1)
     """IDs in fewer training rows than this share one table row."""
-    max_size: int = Field(100_000_000, ge=4, le=MAX_TABLE_ROWS)
+    max_size: int = Field(default=100_000_000, ge=4, le=MAX_TABLE_ROWS)
     """The most table rows for IDs. Past it, the less frequent IDs are hashed."""
 
 
@@ -114,44 +114,44 @@ class Context(Section):
 class ModelSettings(Section):
     name: str = "cccc"
     """Which model to train."""
-    dim: int = Field(64, ge=1, le=1024)
+    dim: int = Field(default=64, ge=1, le=1024)
     """The width of ID and feature vectors."""
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = []
     """The widths of hidden layers."""
-    dropout: float = Field(0.2, ge=0, lt=1)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
     """The dropout rate."""
-    gamma: float = Field(0.3, ge=0)
+    gamma: float = Field(default=0.3, ge=0)
     """The weight of the CF-only and content-only losses."""
 
 
 class Sampling(Section):
     strategy: Literal["adaptive", "random", "none"] = "adaptive"
     """How feature values are hidden in training."""
-    max_ratio: float = Field(0.2, ge=0, lt=1)
+    max_ratio: float = Field(default=0.2, ge=0, lt=1)
     """The share of values hidden: the paper's beta, or beta' at the end of the adaptive schedule."""
-    cold_ratio: float = Field(0.2, ge=0, lt=1)
+    cold_ratio: float = Field(default=0.2, ge=0, lt=1)
     """The share of user and item IDs hidden: the paper's alpha."""
 
 
 class Train(Section):
-    epochs: int | None = Field(None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
     """The most epochs that early stopping may use. By default it follows from the row count."""
-    batch_size: int | None = Field(None, ge=1, le=1 << 22)
+    batch_size: int | None = Field(default=None, ge=1, le=1 << 22)
     """Rows in one step, over all workers together. By default it follows from the row count."""
-    learning_rate: float = Field(0.05, gt=0)
+    learning_rate: float = Field(default=0.05, gt=0)
     """Adagrad's step size."""
-    l2: float | None = Field(None, ge=0)
+    l2: float | None = Field(default=None, ge=0)
     """The weight of the squared parameters in the loss: the paper's tau. By default, 8 / rows."""
-    patience: int = Field(3, ge=1)
+    patience: int = Field(default=3, ge=1)
     """Training stops after this many epochs without a better validation loss."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """Fixes the initial weights, the order of rows, the masks and dropout."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where a run with no `cluster` section trains."""
 
 
 class Cluster(Section):
-    workers: int = Field(1, ge=1, le=MAX_WORKERS)
+    workers: int = Field(default=1, ge=1, le=MAX_WORKERS)
     """Ray Train workers. The ID tables and large feature tables are sharded across them."""
     gpu: bool = False
     """Give each worker one GPU."""

@@ -52,5 +52,5 @@ class HighestRanks:
 
     def split(self) -> Split:
         places = [-self.rows_each * count for count in range(len(self.parts), 0, -1)]
-        starts = np.partition(self._ranks, places)[places] if places else []
+        starts = np.partition(self._ranks, places)[places].tolist() if places else []
         return Split(tuple(zip(self.parts, starts, strict=True)))

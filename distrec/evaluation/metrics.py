@@ -79,7 +79,7 @@ class ClickMetrics:
 def _auc_by_user(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray
 ) -> tuple[float, float]:
-    """Over users with both classes: the sum of their exact AUCs times their rows' weight, and of that weight."""
+    """Over users with both classes: the sum of exact AUC times rows' weight, and of that weight."""
     if not len(scores):
         return 0.0, 0.0
     order = np.lexsort((scores, users))

@@ -5,6 +5,7 @@ Each reader raises `InputError` with the rest of a sentence that begins "column 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from pyarrow import types
 from distrec.errors import InputError
 from distrec.features.keys import MISSING, text_keys
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"]
 _TRUTH_WORDS = {"true": 1, "false": 0}

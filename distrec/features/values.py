@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from distrec.errors import InputError
 from distrec.features.columns import Column, as_categories, as_ids, as_numbers, as_sets, naming
 from distrec.features.keys import MISSING, KeyIndex
 
-Values = np.ndarray | pa.LargeListArray
+Values: TypeAlias = np.ndarray | pa.LargeListArray
 """Keys for an ID or a category, floats for a number, lists of keys for a set."""
 
 

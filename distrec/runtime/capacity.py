@@ -25,7 +25,8 @@ def cpus_per_worker(cluster: Cluster) -> float:
     have = sum(count * node.get(unit, 0) for node, count in kinds)
     cure = "Lower cluster.workers" if room else "Set cluster.gpu=false" if cluster.gpu else "Add nodes"
     raise InputError(
-        f"cluster.workers is {cluster.workers}, but the cluster's {have:g} {unit}s have room for {room:g}. {cure}."
+        f"cluster.workers is {cluster.workers}, but the cluster's {have:g} {unit}s "
+        f"have room for {room:g}. {cure}."
     )
 
 

@@ -35,7 +35,7 @@ def fit_on_ray(cluster: Cluster, cpus: float, job: Job, progress: Progress) -> d
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     folder = job.weights_folder.rsplit("/", 1)[0]
     remote = None if storage.is_local(folder) else pyarrow.fs.FSSpecHandler(storage.filesystem(folder))
-    mailbox, outcome = Queue(actor_options={"num_cpus": 0}), {}  # type: ignore[var-annotated]
+    mailbox, outcome = Queue(actor_options={"num_cpus": 0}), {}
     trainer = ray.train.torch.TorchTrainer(
         _work,
         train_loop_config={"job": job, "mailbox": mailbox, "threads": max(int(cpus), 1), "gpu": cluster.gpu},
@@ -121,7 +121,7 @@ def _join_process_group(workers: Workers) -> None:
         host = ray.util.get_node_ip_address()
         server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         address, handle = server.getsockname()[:2], server.detach()
-    host, port = broadcast_from_rank_zero(address)  # type: ignore[misc]
+    host, port = broadcast_from_rank_zero(address)
     store = dist.TCPStore(host, port, workers.count, is_master=workers.rank == 0, master_listen_fd=handle)
     backend = "nccl" if workers.device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=workers.rank, world_size=workers.count)

@@ -23,7 +23,10 @@ class DenseOptimiser:
         parameters = list(model.parameters())
         self.values = nn.utils.parameters_to_vector(parameters).detach()
         self.average = self.values.clone()
-        self._gradient, self._squares = torch.zeros_like(self.values), torch.full_like(self.values, FIRST_SQUARES)
+        self._gradient, self._squares = (
+            torch.zeros_like(self.values),
+            torch.full_like(self.values, FIRST_SQUARES),
+        )
         sizes = [parameter.numel() for parameter in parameters]
         views = zip(parameters, self.values.split(sizes), self._gradient.split(sizes), strict=True)
         for parameter, values, gradient in views:

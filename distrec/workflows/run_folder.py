@@ -19,7 +19,7 @@ WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", "_prepared")
 
 
 class RunFolder:
-    """`run.json` says that the folder is distrec's, and which run it holds. `metrics.json` says it is done."""
+    """`run.json` marks the folder as distrec's and names its run. `metrics.json` says that it is done."""
 
     def __init__(self, config: Config, sources: Sources) -> None:
         self.path, self._config = config.output, config
@@ -116,7 +116,7 @@ def _digest(*content: Any) -> str:
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

@@ -29,7 +29,7 @@ class Batch:
     noise: Noise | None = None
     """Given in training only."""
     presence: torch.Tensor | None = None
-    """Given when explaining: ones [rows, fields] that scale each field, so their gradient is its relevance."""
+    """When explaining: ones [rows, fields] that scale each field, so their gradient is its relevance."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -52,8 +52,8 @@ def fetch(tables: Tables, codes: np.ndarray, device: torch.device) -> dict[str, 
             wanted.append(to_device(slots[filled], device))
             owners.append(to_device(filled[0], device))
     found = zip(tables.specs, wanted, tables.fetch(wanted), owners, strict=True)
-    return {spec.field.name: Fetched(*rest) for spec, *rest in found}  # type: ignore[arg-type, attr-defined]
+    return {spec.field.name: Fetched(own, rows, owner) for spec, own, rows, owner in found}
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device, non_blocking=True)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device, non_blocking=True)

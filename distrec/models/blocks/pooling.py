@@ -26,7 +26,7 @@ class _SumPoolOnCpu(torch.autograd.Function):
         return F.embedding_bag(rows, table.detach(), mode="sum", per_sample_weights=weights)
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         sums = gradient.new_zeros(ctx.shape)
         _scatter(ctx.rows.numpy(), ctx.weights.numpy(), gradient.contiguous().numpy(), sums.numpy())
         return sums, None, None

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# A command that anything which starts Ray is run through, such as a network sandbox.
+SANDBOX ?=
+TORCHREC ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
+
+.PHONY: install demo test lint format
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt torch==2.13.0
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev,$(TORCHREC)]'
+	$(BIN)/pip install -q -c constraints.txt --no-deps torchrec
+	touch $@
+
+demo: install
+	$(BIN)/distrec generate demo
+	$(SANDBOX) $(BIN)/distrec train demo/config.yaml cluster.workers=2 --overwrite
+
+test: install
+	$(SANDBOX) $(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .

@@ -1,0 +1,99 @@
+"""Small made-up logs with every kind of field, and shortcuts through the pipeline."""
+
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distrec.config import load_config
+from distrec.data.batches import read_stretches
+from distrec.data.prepare import prepare
+from distrec.data.records import Records
+from distrec.data.shards import read_blocks
+from distrec.data.sources import find_sources
+from distrec.data.tasks import map_in_threads
+from distrec.progress import Progress
+from distrec.training.defaults import resolve
+from distrec.training.learner import Learner
+from distrec.workers import Workers
+
+
+def make_rows(count=6000, seed=0):
+    """`genre` decides most of the label. `author` and `words` have enough values to get large tables."""
+    random, fixed = np.random.default_rng(seed), np.random.default_rng(99)
+    user, item = random.integers(0, 150, count), random.integers(0, 200, count)
+    genre = fixed.integers(0, 6, 200)[item]
+    logit = (genre - 2.5) * 0.9 + fixed.normal(0, 0.5, 150)[user] - 0.5
+
+    def holed(values):
+        return pa.array(values, mask=random.random(count) < 0.05)
+
+    def sets(size):
+        return holed([random.integers(0, size, length).tolist() for length in random.integers(0, 4, count)])
+
+    return pa.table(
+        {
+            "user": user * 1_000_003 - 7,
+            "item": [f"i{number}" for number in item],
+            "country": holed([f"c{number % 7}" for number in user]),
+            "age": holed(18.0 + user % 50),
+            "topics": sets(12),
+            "genre": genre,
+            "author": holed(random.integers(0, 4000, count)),
+            "words": sets(4000),
+            "page": holed(random.integers(0, 3, count)),
+            "time": np.arange(count) // 7,
+            "weight": random.integers(0, 4, count).astype(float),
+            "click": (random.logistic(size=count) < logit).astype(int),
+            "stars": 3 + logit / 2 + random.normal(0, 0.3, count),
+        }
+    )
+
+
+def settings_for(folder, **data):
+    every_value = {"min_count": 1}
+    item = {
+        "genre": "category",
+        "author": {"kind": "category", **every_value},
+        "words": {"kind": "set", **every_value},
+    }
+    return {
+        "data": {"train": str(folder / "train.parquet"), "label": "click", **data},
+        "user": {"id": "user", "features": {"country": "category", "age": "number", "topics": "set"}},
+        "item": {"id": "item", "features": item},
+        "context": {"features": {"page": "category"}},
+        "crosses": [["country", "genre"], ["user", "author"], ["topics", "page"]],
+        "model": {"dim": 8},
+        "output": str(folder / "run"),
+    }
+
+
+def write_log(folder):
+    for seed, (part, count) in enumerate({"train": 6000, "valid": 1000, "test": 1500}.items()):
+        pq.write_table(make_rows(count, seed), folder / f"{part}.parquet")
+    return settings_for(folder, valid=str(folder / "valid.parquet"), test=str(folder / "test.parquet"))
+
+
+def prepared_for(settings, *overrides):
+    config = load_config(settings, overrides)
+    folder = f"{config.output}/_{uuid.uuid4().hex}"
+    prepared = prepare(config, find_sources(config), folder, map_in_threads, Progress())
+    return resolve(config, prepared.rows("train")), prepared
+
+
+def records_of(prepared, part="train"):
+    return Records(np.concatenate([records.matrix for records in read_blocks(prepared.parts[part])]))
+
+
+def epoch_batches(plan, epoch=0):
+    return plan.batches(epoch, map(read_stretches, plan.reads(epoch)))
+
+
+def learner_after(steps, config, prepared, workers=None):
+    learner = Learner(config, prepared, workers or Workers())
+    for step in range(steps):
+        if step % learner.plan.steps == 0:
+            batches = epoch_batches(learner.plan, step // learner.plan.steps)
+        learner.step(next(batches), step)
+    return learner

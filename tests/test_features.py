@@ -1,0 +1,194 @@
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distrec import InputError
+from distrec.config import load_config
+from distrec.features.buckets import Sample
+from distrec.features.columns import as_categories, as_ids, as_numbers, as_times
+from distrec.features.fitting import Statistics
+from distrec.features.keys import MISSING, KeyIndex
+from distrec.features.layout import EMPTY, UNKNOWN
+from distrec.features.values import read_values
+from distrec.features.vocabulary import Counts
+from distrec.hashing import random_bits
+
+INT64 = st.integers(-(2**63), 2**63 - 1)
+
+
+def fitted(columns, features, **settings):
+    """A function that encodes columns by an encoder fitted on these, and the encoder's layout."""
+    base = {"data": {"train": "x", "label": "y"}, "user": {"id": "u"}, "item": {"id": "i"}, "output": "x"}
+    config = load_config({**base, "context": {"features": features}, **settings})
+    rows, statistics = pa.table(columns), Statistics(config)
+    statistics.add(read_values(config, {}, rows), random_bits(np.arange(len(rows))))
+    encoder = statistics.encoder({})
+    return lambda columns: encoder.encode(encoder.read(pa.table(columns))), encoder.layout
+
+
+def test_an_id_is_the_same_in_any_type():
+    forms = [pa.array([7, None], kind) for kind in (pa.int8(), pa.uint64(), pa.float32(), pa.float64())]
+    forms += [pa.array(["7", None]), pa.array(["7.0", ""], pa.large_string()), pa.array([7.0, float("nan")])]
+    forms += [pa.array([Decimal("7.00"), None]), pa.array(["7", None]).dictionary_encode()]
+    assert {tuple(as_ids(form)) for form in forms} == {(7, MISSING)}
+
+
+def test_ids_that_differ_stay_apart():
+    texts = [
+        "7",
+        "007",
+        "+7",
+        " 7",
+        "7.",
+        "7.5",
+        "-7",
+        "0",
+        "-0",
+        "-",
+        "true",
+        "1",
+        str(2**63),
+        str(2**64 + 7),
+    ]
+    assert len(set(as_ids(pa.array(texts)))) == len(texts)
+    assert len(set(as_ids(pa.array([2**53, 2**53 + 1, None])))) == 3
+
+
+@given(st.lists(INT64) | st.lists(st.integers(0, 2**64 - 1)))
+def test_integers_and_their_text_agree(numbers):
+    kind = pa.uint64() if min(numbers, default=0) >= 0 else pa.int64()
+    keys = as_ids(pa.array(numbers, kind))
+    assert keys.tolist() == as_ids(pa.array(["x", *map(str, numbers)])[1:]).tolist()
+    assert len(set(keys)) == len(set(numbers))
+
+
+def test_a_million_similar_strings_get_distinct_keys():
+    names = pa.array(np.char.add("user-", np.arange(1_000_000).astype(str)))
+    assert len(np.unique(as_ids(names))) == len(names)
+
+
+def test_booleans_are_the_same_as_text():
+    assert (
+        as_categories(pa.array(["True", "false"])).tolist() == as_categories(pa.array([True, False])).tolist()
+    )
+    assert as_numbers(pa.array(["TRUE", " 0 "])).tolist() == [1, 0]
+
+
+@given(st.lists(INT64), st.lists(INT64))
+def test_the_index_finds_first_positions(keys, others):
+    found = KeyIndex(np.array(keys, np.int64)).find(np.array(keys + others, np.int64))
+    assert found.tolist() == [keys.index(key) if key in keys else -1 for key in keys + others]
+
+
+def test_rare_and_unknown_values_are_different_things():
+    encode, _ = fitted({"f": ["a"] * 5 + ["b"] * 5 + ["rare", "scarce"]}, {"f": "category"})
+    a, b, rare, scarce, new, null = encode({"f": ["a", "b", "rare", "scarce", "new", None]})[:, 2]
+    assert new == null == UNKNOWN
+    assert rare == scarce
+    assert len({a, b, rare, UNKNOWN}) == 4
+
+
+def test_past_the_size_limit_the_less_frequent_values_are_hashed():
+    values = np.concatenate([np.arange(5000), np.repeat(np.arange(4990, 5000), 20)])
+    encode, layout = fitted({"f": values}, {"f": {"kind": "category", "min_count": 1, "max_size": 100}})
+    codes = encode({"f": np.arange(5001)})[:, 2]
+    assert layout.fields[2].size == 100
+    assert set(codes[:5000]) == set(range(1, 100))
+    assert all((codes == code).sum() == 1 for code in codes[4990:5000])
+    assert codes[5000] == UNKNOWN
+
+
+def test_counting_a_column_that_never_repeats_takes_bounded_memory():
+    counts = Counts(min_count=2, max_size=100)
+    for start in range(0, 4_000_000, 500_000):
+        counts.add(np.concatenate([np.arange(start, start + 500_000), [-5, -5]]))
+    vocabulary = counts.vocabulary()
+    assert len(vocabulary.keys) <= 1 << 20
+    assert vocabulary.codes(np.array([-5, MISSING])).tolist() == [1, UNKNOWN]
+    assert vocabulary.codes(np.array([3_999_999]))[0] > 1
+
+
+@given(st.lists(st.integers(0, 30), min_size=1), st.integers(0, 50))
+def test_statistics_of_parts_merge_into_those_of_the_whole(values, cut):
+    values, lots = np.array(values), random_bits(np.arange(len(values)))
+    counts, samples = [Counts(2, 10) for _ in range(3)], [Sample() for _ in range(3)]
+    for counted, sample, part in zip(
+        counts, samples, (slice(None), slice(cut), slice(cut, None)), strict=True
+    ):
+        counted.add(values[part])
+        sample.add(values[part].astype(float), lots[part])
+    counts[2].merge(counts[1])
+    samples[2].merge(samples[1])
+    assert counts[2].vocabulary().codes(values).tolist() == counts[0].vocabulary().codes(values).tolist()
+    assert samples[2].buckets(4).edges.tolist() == samples[0].buckets(4).edges.tolist()
+
+
+def test_numbers_fall_into_even_buckets_and_the_non_finite_are_missing():
+    values = np.random.default_rng(0).lognormal(size=16_000)
+    encode, _ = fitted({"f": [*values, np.inf, np.nan]}, {"f": {"kind": "number", "buckets": 16}})
+    assert np.bincount(encode({"f": values})[:, 2])[1:].tolist() == [1000] * 16
+    assert encode({"f": [np.nan, np.inf, -np.inf, None, -1e300, 1e300]})[:, 2].tolist() == [0, 0, 0, 0, 1, 16]
+
+
+def test_a_column_of_mostly_zeros_keeps_its_tail():
+    _, layout = fitted({"f": [0] * 20_000 + list(range(1, 101))}, {"f": {"kind": "number", "buckets": 16}})
+    assert layout.fields[2].size > 12
+
+
+def test_constant_and_empty_columns_encode():
+    encode, _ = fitted({"same": [3, 3], "none": [None, None]}, {"same": "number", "none": "number"})
+    assert encode({"same": [9], "none": [9]})[0, 2:].tolist() == [1, UNKNOWN]
+
+
+def test_what_each_kind_of_list_means():
+    encode, _ = fitted({"f": [["a", "b", "c"]] * 5}, {"f": "set"})
+    rows = [["a", "b"], ["b", "a", "a", None, "new"], None, ["new"], [], [None]]
+    plain, messy, null, unseen, empty, only_null = encode({"f": rows})[:, 2:].tolist()
+    assert plain == messy
+    assert min(plain[:2]) > UNKNOWN
+    assert null == unseen == [UNKNOWN, EMPTY, EMPTY]
+    assert empty == only_null == [EMPTY] * 3
+
+
+def test_a_set_is_the_same_typed_into_a_cell():
+    encode, _ = fitted({"f": [[39, 68]] * 5}, {"f": {"kind": "set", "separator": ","}})
+    expected = encode({"f": pa.array([[39, 68], [68], None], pa.large_list(pa.int16()))})
+    assert (encode({"f": ["68, 39", "68", ""]}) == expected).all()
+    assert (encode({"f": [68.0, None]}) == expected[1:]).all()
+
+
+def test_hiding_a_field_gives_the_codes_of_a_null_crosses_included():
+    columns = {"a": ["x", "y"] * 5, "b": [[1, 2], [3]] * 5, "c": [1.0, 2.0] * 5}
+    encode, layout = fitted(
+        columns, {"a": "category", "b": "set", "c": "number"}, crosses=[["a", "b"], ["b", "c"]]
+    )
+    codes = encode(columns)
+    assert len(set(codes[:, layout.fields[5].slots].ravel()) - {EMPTY}) == 3
+    for field in layout.features("context"):
+        hidden = np.zeros((10, len(layout.fields)), bool)
+        hidden[:, field.index] = True
+        assert (layout.hide(codes, hidden) == encode({**columns, field.name: [None] * 10})).all()
+
+
+def test_times_keep_their_order_in_any_form():
+    forms = [["2022-04-26", "2022-04-25 10:00:00"], ["2022-04-25T10:00:00Z", "2022-04-25T11:00:00+02:00"]]
+    for form in [*forms, [20220426, 20220425], ["1000", "999"], pa.array([2, 1], pa.date32())]:
+        later, earlier = as_times(pa.array(form))
+        assert later > earlier
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "message"),
+    [
+        ("number", "12 kg", "must hold numbers.*12 kg"),
+        ("category", [1], "kind `set`"),
+        ("set", "a,b", "separator"),
+    ],
+)
+def test_a_column_of_another_kind_is_named(kind, value, message):
+    with pytest.raises(InputError, match=f"column 'f'.*{message}"):
+        fitted({"f": [value]}, {"f": kind})

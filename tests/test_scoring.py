@@ -1,0 +1,131 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+import distrec
+from distrec import InputError
+
+
+@pytest.fixture(scope="module")
+def run(trained):
+    return trained[0]["output"]
+
+
+@pytest.fixture(scope="module")
+def rows(trained):
+    return pq.read_table(trained[0]["data"]["test"])
+
+
+def test_the_loaded_model_scores_as_the_trained_one_did(trained, run, rows):
+    scores, figures = distrec.load(run).predict(rows), trained[1]["test"]["as_is"]
+    assert roc_auc_score(rows["click"], scores) == pytest.approx(figures["auc"], abs=1e-5)
+    assert log_loss(rows["click"], scores) == pytest.approx(figures["logloss"], abs=1e-6)
+
+
+def test_frames_and_tables_of_any_length_agree(run, rows):
+    model = distrec.load(run)
+    scores = model.predict(rows)
+    frame = rows.to_pandas().drop(columns=["click", "time"]).assign(junk=object()).iloc[::-1, ::-1]
+    assert model.predict(frame)[::-1] == pytest.approx(scores, abs=1e-6)
+    assert model.predict(rows[7:8].to_pylist()) == pytest.approx(scores[7:8], abs=1e-6)
+    assert len(model.predict(rows[:0])) == 0
+
+
+def test_a_row_of_new_values_scores_as_a_row_of_nulls(run, rows):
+    new = {"user": "x", "item": 5, "country": "?", "age": np.inf, "topics": [99], "genre": 77, "author": -1}
+    model = distrec.load(run)
+    scores = [
+        model.predict([row]) for row in (new | {"words": [-1], "page": 9}, dict.fromkeys(rows.column_names))
+    ]
+    assert 0 < scores[0] == scores[1] < 1
+
+
+def test_a_missing_column_stops_unless_it_is_declared_absent(run, rows):
+    model = distrec.load(run)
+    with pytest.raises(InputError, match="no column 'age'"):
+        model.predict(rows.drop_columns("age"))
+    nulls = rows.drop_columns("age").append_column("age", pa.nulls(len(rows)))
+    assert (model.predict(rows.drop_columns("age"), absent=["age"]) == model.predict(nulls)).all()
+
+
+def test_a_column_of_the_input_wins_over_the_side_table(tmp_path):
+    distrec.train(distrec.generate(tmp_path, rows=4000), "train.epochs=2", quiet=True)
+    items, log = pq.read_table(tmp_path / "items.parquet"), pq.read_table(tmp_path / "clicks")[:50]
+    for name in ("items.parquet", "users.parquet"):
+        (tmp_path / name).unlink()
+    model, joined = distrec.load(tmp_path / "run"), log.to_pandas().merge(items.to_pandas(), how="left")
+    assert model.predict(joined) == pytest.approx(model.predict(log), abs=1e-7)
+    assert np.abs(model.predict(joined.assign(genre=None)) - model.predict(log)).max() > 1e-3
+
+
+def test_a_copied_bundle_scores_without_ray_or_torchrec(trained, run, tmp_path):
+    shutil.copytree(f"{run}/model", tmp_path / "copy")
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["ray", "torchrec", "fbgemm_gpu"]))
+import distrec, pyarrow.parquet as pq
+print(distrec.load({str(tmp_path / "copy")!r}).predict(pq.read_table({trained[0]["data"]["test"]!r})).mean())
+"""
+    mean = float(subprocess.check_output([sys.executable, "-c", script]))
+    assert mean == pytest.approx(distrec.load(run).predict(pq.read_table(trained[0]["data"]["test"])).mean())
+    assert {path.suffix for path in (tmp_path / "copy").rglob("*.*")} == {".json", ".safetensors", ".npy"}
+
+
+def test_damaged_and_newer_bundles_are_refused(run, tmp_path):
+    shutil.copytree(f"{run}/model", tmp_path / "model")
+    (tmp_path / "model/tables/0.npy").write_bytes((tmp_path / "model/tables/0.npy").read_bytes()[:500])
+    with pytest.raises(InputError, match="damaged"):
+        distrec.load(tmp_path)
+    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade distrec"):
+        distrec.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["scores.parquet", "scores"])
+def test_predict_writes_exact_ids_and_scores_in_order(run, rows, tmp_path, name):
+    ids = pa.array([2**64 - 1, 2**53 + 1, None, *range(len(rows) - 3)], pa.uint64())
+    rows = rows.drop_columns("user").append_column("user", ids)
+    (tmp_path / "in").mkdir()
+    for part, start in enumerate((0, 1000)):
+        pq.write_table(rows[start : start + 1000], tmp_path / f"in/{part}.parquet")
+    for _ in range(2):
+        assert (
+            distrec.predict(run, tmp_path / "in", tmp_path / name, keep=["topics", "user"], quiet=True)
+            == 1500
+        )
+    written = pq.read_table(tmp_path / name)
+    assert written.drop_columns("score").equals(rows.select(["user", "item", "topics"]))
+    assert written["score"].to_numpy() == pytest.approx(distrec.load(run).predict(rows), abs=1e-6)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", name]
+
+
+def test_ids_from_text_come_back_as_they_were_typed(run, tmp_path):
+    (tmp_path / "in.csv").write_text("user,item\n9007199254740993,007\n,12\n")
+    absent = list(distrec.load(run).config.features)
+    distrec.predict(run, tmp_path / "in.csv", tmp_path / "out.parquet", absent=absent, quiet=True)
+    written = pq.read_table(tmp_path / "out.parquet").drop_columns("score").to_pydict()
+    assert written == {"user": [2**53 + 1, None], "item": ["007", "12"]}
+
+
+def test_predict_replaces_only_its_own_scores_and_only_when_it_succeeds(run, rows, tmp_path):
+    pq.write_table(rows, tmp_path / "in.parquet")
+    pq.write_table(rows, tmp_path / "other.parquet")
+    pq.write_table(rows.drop_columns("age").append_column("age", rows["item"]), tmp_path / "bad.parquet")
+    distrec.predict(run, tmp_path / "in.parquet", tmp_path / "out.parquet", quiet=True)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for source, target in [
+        ("in", "in.parquet"),
+        ("in", "other.parquet"),
+        ("in", "."),
+        ("bad", "out.parquet"),
+    ]:
+        with pytest.raises(InputError):
+            distrec.predict(run, tmp_path / f"{source}.parquet", tmp_path / target, quiet=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,0 +1,101 @@
+"""Several workers with TorchRec tables, over gloo, against one with plain tables."""
+
+import pickle
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+import torch.distributed as dist
+from logs import learner_after, make_rows, prepared_for, write_log
+
+from distrec.evaluation.evaluate import evaluate_shards
+from distrec.progress import Progress
+from distrec.workers import Workers
+
+EVERYTHING_ON = (
+    "sampling={strategy: adaptive, max_ratio: 0.3, cold_ratio: 0.3}",
+    "train={l2: 1e-3, batch_size: 250, epochs: 1}",
+    "model.dropout=0.2",
+    "data.weight=weight",
+)
+CASES = {
+    "click": ("model.name=cccc",),
+    "rating": ("model.name=cccc", "task=rating", "data.label=stars", "sampling.strategy=random"),
+}
+
+
+def outcome(config, prepared, workers):
+    learner = learner_after(10, config, prepared, workers)
+    return {
+        "dense": learner.optimiser.values,
+        "parts": [(part.spec.field.name, part.start, part.rows.clone()) for part in learner.tables.parts()],
+        "held": [part.rows.untyped_storage().nbytes() for part in learner.tables.parts()],
+        "figures": {
+            part: evaluate_shards(learner.scorer, prepared.layout, config.task, shards, workers, Progress())
+            for part, shards in prepared.parts.items()
+            if part != "train"
+        },
+    }
+
+
+def work(rank, count, folder, cases):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=count)
+    outcomes = {name: outcome(*case, Workers(rank, count)) for name, case in cases.items()}
+    Path(folder, str(rank)).write_bytes(pickle.dumps(outcomes))
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharding")
+    log = write_log(folder)
+    pq.write_table(make_rows(11, seed=1), folder / "valid.parquet")
+    pq.write_table(make_rows(17_000, seed=2), folder / "test.parquet")
+    return {name: prepared_for(log, *EVERYTHING_ON, *overrides) for name, overrides in CASES.items()}
+
+
+@pytest.fixture(scope="module")
+def alone(cases):
+    return {name: outcome(*case, Workers()) for name, case in cases.items()}
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def together(request, cases, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    torch.multiprocessing.spawn(work, (request.param, folder, cases), request.param)
+    return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(request.param)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_ten_steps_on_sharded_workers_equal_ten_on_one(alone, together, case):
+    tables = {name: rows for name, _, rows in alone[case]["parts"]}
+    for worker in together:
+        torch.testing.assert_close(worker[case]["dense"], alone[case]["dense"], atol=1e-4, rtol=0)
+        for name, start, rows in worker[case]["parts"]:
+            torch.testing.assert_close(rows, tables[name][start : start + len(rows)], atol=1e-4, rtol=0)
+    assert all(rows.abs().max() > 0.05 for rows in tables.values())
+
+
+def test_each_worker_holds_only_its_part_of_each_table(alone, together):
+    whole = alone["click"]
+    for name, _, table in whole["parts"]:
+        spans = [
+            range(at, at + len(rows))
+            for it in together
+            for own, at, rows in it["click"]["parts"]
+            if own == name
+        ]
+        assert [row for span in spans for row in span] == list(range(len(table)))
+        assert max(map(len, spans)) == -(-len(table) // len(together))
+    for worker in together:  # FBGEMM keeps all of a collection's tables in one allocation.
+        assert sum(set(worker["click"]["held"])) < 1.05 * sum(whole["held"]) / len(together)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_evaluation_counts_every_row_once(alone, together, case):
+    for part, rows in {"valid": 11, "test": 17_000}.items():
+        for scenario, figures in together[-1][case]["figures"][part].items():
+            assert figures == pytest.approx(alone[case]["figures"][part][scenario], abs=1e-4)
+        assert together[0][case]["figures"][part]["as_is"]["rows"] == rows
