@@ -27,7 +27,7 @@ class RunFolder:
         shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
         self._prepared_name = _digest(FORMAT_VERSION, sources.versions, shaping)
         self.prepared = f"{self.path}/_prepared/{self._prepared_name}"
-        self.weights = f"{self.path}/checkpoints/best"
+        self._weights = f"{self.path}/checkpoints/best"
 
     def finished_metrics(self, overwrite: bool) -> dict[str, Any] | None:
         """This run's metrics if it is done already. Stops if the folder holds anything else."""
@@ -70,21 +70,27 @@ class RunFolder:
                         storage.remove(self.path)
             raise
 
-    def begin(self, resolved: Config, prepared: Prepared) -> None:
-        """An earlier finished run stays whole and usable until this one has a model to replace it with."""
-        storage.remove(f"{self.path}/checkpoints")
+    @contextmanager
+    def training(self, resolved: Config, prepared: Prepared) -> Iterator[str]:
+        """Gives the folder for weights. An earlier finished run stays whole until `finish` replaces it."""
+        checkpoints = f"{self.path}/checkpoints"
+        storage.remove(checkpoints)
         if not storage.exists(f"{self.path}/metrics.json"):
             self._describe(resolved, prepared)
+        try:
+            yield self._weights
+        finally:
+            with suppress(OSError):
+                storage.remove(checkpoints)
 
     def finish(self, resolved: Config, prepared: Prepared, metrics: dict[str, Any]) -> None:
         staged = f"{self.path}/checkpoints/model"
-        write_bundle(resolved, prepared, self.weights, staged)
+        write_bundle(resolved, prepared, self._weights, staged)
         for name in ("metrics.json", "model"):
             storage.remove(f"{self.path}/{name}")
         self._describe(resolved, prepared)
         storage.move(staged, f"{self.path}/model")
         storage.write_json(f"{self.path}/metrics.json", metrics)
-        storage.remove(f"{self.path}/checkpoints")
         for name in set(storage.names_in(f"{self.path}/_prepared")) - {self._prepared_name}:
             storage.remove(f"{self.path}/_prepared/{name}")
 

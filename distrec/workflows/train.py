@@ -48,9 +48,9 @@ def _train(config: Config, overwrite: bool, progress: Progress) -> dict[str, Any
         progress.note(f"Prepared in {prepare_seconds:.1f} s. Rows: {sizes}.")
 
         resolved = resolve(config, prepared.rows("train"))
-        run.begin(resolved, prepared)
-        metrics = runtime.fit(Job(resolved, prepared, run.weights), progress)
-    metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
-    run.finish(resolved, prepared, metrics)
+        with run.training(resolved, prepared) as weights_folder:
+            metrics = runtime.fit(Job(resolved, prepared, weights_folder), progress)
+            metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
+            run.finish(resolved, prepared, metrics)
     progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
     return metrics
