@@ -120,5 +120,6 @@ def _print_figures(by_name: Mapping[str, Mapping[str, Any]]) -> None:
         cells = (
             "-" if it is None else f"{it:,}" if key == "rows" else f"{it:.4f}" for key, it in figures.items()
         )
-        table.add_row(name, *cells)
+        if figures["rows"]:
+            table.add_row(name, *cells)
     plain_console().print(table)

@@ -25,3 +25,8 @@ def seed_of(*purpose: str | int) -> int:
 def random_bits(counters: np.ndarray, *purpose: str | int) -> np.ndarray:
     """64 random bits for each counter, whichever others it is drawn with."""
     return scramble(counters.astype(np.uint64) * GOLDEN + np.uint64(seed_of(*purpose)))
+
+
+def random_shares(counters: np.ndarray, *purpose: str | int) -> np.ndarray:
+    """As `random_bits`, but uniform between 0 and 1."""
+    return (random_bits(counters, *purpose) >> np.uint64(11)) / 2.0**53

@@ -18,6 +18,8 @@ from distrec.training.defaults import resolve
 from distrec.training.learner import Learner
 from distrec.workers import Workers
 
+WORDS = ["drama", "comedy", "western", "thriller", "musical", "satire"]
+
 
 def make_rows(count=6000, seed=0):
     """`genre` decides most of the label. `author` and `words` have enough values to get large tables."""
@@ -42,6 +44,11 @@ def make_rows(count=6000, seed=0):
             "genre": genre,
             "author": holed(random.integers(0, 4000, count)),
             "words": sets(4000),
+            "title": holed(
+                [f"The {WORDS[number]}, part {part}!" for number, part in zip(genre, item % 3, strict=True)]
+            ),
+            "recent": sets(40),
+            "image": holed(list(random.normal(size=(count, 5)))),
             "page": holed(random.integers(0, 3, count)),
             "time": np.arange(count) // 7,
             "weight": random.integers(0, 4, count).astype(float),
@@ -67,6 +74,10 @@ def settings_for(folder, **data):
         "model": {"dim": 8},
         "output": str(folder / "run"),
     }
+
+
+# Overrides that bring in the other kinds of feature.
+OTHER_KINDS = ("item.features.title=text", "user.features.recent=sequence", "item.features.image=vector")
 
 
 def write_log(folder):

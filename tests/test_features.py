@@ -10,7 +10,7 @@ from distrec import InputError
 from distrec.config import load_config
 from distrec.features.buckets import Sample
 from distrec.features.columns import as_categories, as_ids, as_numbers, as_times
-from distrec.features.fitting import Statistics
+from distrec.features.fitting import Statistics, with_crosses
 from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.layout import EMPTY, UNKNOWN
 from distrec.features.values import read_values
@@ -26,7 +26,7 @@ def fitted(columns, features, **settings):
     config = load_config({**base, "context": {"features": features}, **settings})
     rows, statistics = pa.table(columns), Statistics(config)
     statistics.add(read_values(config, {}, rows), random_bits(np.arange(len(rows))))
-    encoder = statistics.encoder({})
+    encoder = with_crosses(statistics.encoder({}), len(rows), {}, None)
     return lambda columns: encoder.encode(encoder.read(pa.table(columns))), encoder.layout
 
 
@@ -161,13 +161,43 @@ def test_a_set_is_the_same_typed_into_a_cell():
     assert (encode({"f": [68.0, None]}) == expected[1:]).all()
 
 
+def test_text_is_the_set_of_its_words():
+    encode, _ = fitted({"f": ["red fox 42", "caf\u00e9 \u4e2d\u6587"] * 5}, {"f": "text"})
+    rows = ["red fox 42", " FOX,red!  42 red", "caf\u00e9 \u4e2d", "\u4e2d-Cafe\u0301", None, "", "unheard"]
+    plain, messy, composed, decomposed, *missing = encode({"f": rows})[:, 2:].tolist()
+    assert plain == messy
+    assert composed == decomposed
+    assert sum(code > UNKNOWN for code in plain + composed) == 5
+    assert missing == [[UNKNOWN, EMPTY, EMPTY]] * 3
+
+
+def test_a_sequence_keeps_its_last_events_latest_first():
+    encode, _ = fitted({"f": [["a", "b", "c"]] * 5}, {"f": {"kind": "sequence", "max_length": 3}})
+    (_, b, a), longer, shorter = encode({"f": [["a", "b", "c"], ["c", "a", "a", None, "b"], ["b", "new"]]})[
+        :, 2:
+    ].tolist()
+    assert (longer, shorter) == ([b, a, a], [b, EMPTY, EMPTY])
+
+
+def test_vectors_are_standardised_and_may_be_missing():
+    vectors = np.random.default_rng(0).normal([5, -300, 7, 0], [1, 100, 0, 1e-6], (1000, 4))
+    encode, _ = fitted({"f": list(vectors)}, {"f": {"kind": "vector", "separator": " "}})
+    numbers = encode({"f": list(vectors)})[:, 3:].view(np.float32)
+    assert numbers.mean(0) == pytest.approx(0, abs=1e-4)
+    assert numbers.std(0) == pytest.approx([0.5, 0.5, 0, 0.5], abs=1e-4)
+    assert not encode({"f": [None, [], [np.nan] * 4]})[:, 2:].any()
+    assert (encode({"f": ["1 2 3 nan"]}) == encode({"f": [[1, 2, 3, None]]})).all()
+    with pytest.raises(InputError, match="column 'f' holds vectors of 2 and of 4 numbers"):
+        encode({"f": [[1, 2]]})
+
+
 def test_hiding_a_field_gives_the_codes_of_a_null_crosses_included():
-    columns = {"a": ["x", "y"] * 5, "b": [[1, 2], [3]] * 5, "c": [1.0, 2.0] * 5}
+    columns = {"a": ["x", "y"] * 5, "b": [[1, 2], [3]] * 5, "c": [1.0, 2.0] * 5, "d": [[1, 2], [3, 5]] * 5}
     encode, layout = fitted(
-        columns, {"a": "category", "b": "set", "c": "number"}, crosses=[["a", "b"], ["b", "c"]]
+        columns, {"a": "category", "b": "set", "c": "number", "d": "vector"}, crosses=[["a", "b"], ["b", "c"]]
     )
     codes = encode(columns)
-    assert len(set(codes[:, layout.fields[5].slots].ravel()) - {EMPTY}) == 3
+    assert len(set(codes[:, layout.fields[6].slots].ravel()) - {EMPTY}) == 3
     for field in layout.features("context"):
         hidden = np.zeros((10, len(layout.fields)), bool)
         hidden[:, field.index] = True

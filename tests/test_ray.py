@@ -138,7 +138,8 @@ def submit():
         home = Path(environment["RAY_TMPDIR"], "home")
         home.mkdir()
         environment["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"] = "0"
-        environment |= {"HOME": str(home),
+        environment |= {
+            "HOME": str(home),
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{ports['dashboard-port']}",
         }
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as head:

@@ -4,10 +4,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from logs import learner_after, prepared_for, records_of, write_log
+from logs import OTHER_KINDS, learner_after, prepared_for, records_of, write_log
 
 from distrec.config import Sampling
 from distrec.hashing import random_bits
+from distrec.models import MODELS
 from distrec.models.blocks.noise import Noise
 from distrec.sampling.masks import Masks
 from distrec.sampling.relevance import importance, relevance
@@ -70,7 +71,7 @@ def test_adaptive_masks_are_drawn_at_the_papers_rates(layout, stage):
     sampler = Sampler(layout, Sampling(strategy="adaptive", max_ratio=0.3, cold_ratio=0.15), seed=0)
     sampler.enter_stage(stage, lambda fields: importances)
     rates = sampler.hidden(0, 0, DRAWS).mean(0)
-    content = rates[[field.index for field in layout.features("user", "item")]]
+    content = rates[[field.index for field in layout.given("user", "item")]]
     assert content == pytest.approx(
         exact_rates(ratio_at(stage, 0.3), weights_at(stage, importances)), abs=0.004
     )
@@ -83,7 +84,7 @@ def test_the_other_strategies_keep_one_rate(layout, strategy, rate):
     sampler = Sampler(layout, Sampling(strategy=strategy, max_ratio=0.3), seed=0)
     sampler.enter_stage(1, pytest.fail)
     rates = sampler.hidden(0, 0, DRAWS).mean(0)
-    assert rates[[field.index for field in layout.features("user", "item")]] == pytest.approx(rate, abs=0.004)
+    assert rates[[field.index for field in layout.given("user", "item")]] == pytest.approx(rate, abs=0.004)
 
 
 def test_masks_follow_from_the_seed_the_step_and_the_position(layout):
@@ -101,25 +102,26 @@ def test_dropout_keeps_the_mean_and_is_fresh_at_each_use():
     assert float(((first == 0) & (second == 0)).float().mean()) == pytest.approx(0.04, abs=0.003)
 
 
-@pytest.mark.parametrize("hidden", ["[]", "[12]"])
-def test_relevance_is_conserved(log, hidden):
-    config, prepared = prepared_for(log, "model.name=cccc", f"model.hidden={hidden}")
+@pytest.mark.parametrize("model", [*(f"name={name}" for name in MODELS), "name=cccc model.hidden=[12]"])
+def test_relevance_is_conserved(log, model):
+    config, prepared = prepared_for(log, *OTHER_KINDS, *f"model.{model}".split())
     learner, codes = learner_after(60, config, prepared), records_of(prepared)[:200].codes
     for name, parameter in learner.model.named_parameters():
         if name.endswith("bias"):  # A bias keeps its own relevance, so without any the fields have it all.
             parameter.data.zero_()
-    outputs = learner.scorer.score(codes, learner.scorer.fetch(codes)) - learner.scorer.scale.centre
+    outputs = learner.scorer.score(codes) - learner.scorer.scale.centre
     assert outputs.std() > 0.3
     assert relevance(learner.scorer, prepared.layout, codes).sum(1).numpy() == pytest.approx(
         outputs, abs=1e-4
     )
 
 
-def test_relevance_finds_the_planted_field(log):
-    config, prepared = prepared_for(log)
-    learner, features = learner_after(150, config, prepared), prepared.layout.features("user", "item")
+@pytest.mark.parametrize("model", MODELS)
+def test_relevance_finds_the_planted_field(log, model):
+    config, prepared = prepared_for(log, f"model.name={model}")
+    learner, features = learner_after(150, config, prepared), prepared.layout.given("user", "item")
     shares = importance(
-        learner.scorer, prepared.layout, records_of(prepared), Workers(), [f.index for f in features]
+        learner.scorer, prepared.layout, records_of(prepared, "valid"), Workers(), [f.index for f in features]
     )
     assert shares.sum() == pytest.approx(1)
     assert features[shares.argmax()].name == "genre"

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import torch.distributed as dist
-from logs import learner_after, make_rows, prepared_for, write_log
+from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
 
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.progress import Progress
@@ -22,6 +22,7 @@ EVERYTHING_ON = (
 CASES = {
     "click": ("model.name=cccc",),
     "rating": ("model.name=cccc", "task=rating", "data.label=stars", "sampling.strategy=random"),
+    **{name: (f"model.name={name}", *OTHER_KINDS) for name in ("cccc_plus", "nfm", "dcn_v2")},
 }
 
 
@@ -69,13 +70,14 @@ def together(request, cases, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_ten_steps_on_sharded_workers_equal_ten_on_one(alone, together, case):
+def test_ten_steps_on_sharded_workers_equal_ten_on_one(cases, alone, together, case):
     tables = {name: rows for name, _, rows in alone[case]["parts"]}
     for worker in together:
         torch.testing.assert_close(worker[case]["dense"], alone[case]["dense"], atol=1e-4, rtol=0)
         for name, start, rows in worker[case]["parts"]:
             torch.testing.assert_close(rows, tables[name][start : start + len(rows)], atol=1e-4, rtol=0)
-    assert all(rows.abs().max() > 0.05 for rows in tables.values())
+    for start in learner_after(0, *cases[case]).tables.parts():
+        assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.005
 
 
 def test_each_worker_holds_only_its_part_of_each_table(alone, together):

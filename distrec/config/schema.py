@@ -29,6 +29,20 @@ def _paths_or_none(value: Any) -> list[str] | str:
     return "none" if value in ("none", "None") else _paths(value)
 
 
+def _crosses(value: Any) -> Any:
+    groups = value if isinstance(value, list | tuple) else [None]
+    if value != "auto" and not all(isinstance(group, list | tuple) and len(group) > 1 for group in groups):
+        raise ValueError("expected `auto`, or groups of two or more names, such as [[gender, author]]")
+    return value
+
+
+def _by_part(value: Any) -> Any:
+    if isinstance(value, dict) and not set(value) <= {"train", "valid", "test"}:
+        raise ValueError("expected a share, or one for some of train, valid and test")
+    return value if isinstance(value, dict) else {"train": value}
+
+
+Share = Annotated[float, Field(gt=0, le=1)]
 Path = Annotated[str, BeforeValidator(_path)]
 Paths = Annotated[list[str], BeforeValidator(_paths)]
 HeldOutPaths = Annotated[list[str] | Literal["none"], BeforeValidator(_paths_or_none)]
@@ -67,6 +81,12 @@ class Data(Section):
     """The share of `train` that each cut part takes."""
     holdout_max_rows: int = Field(default=1_000_000, ge=1)
     """The most rows that each cut part takes."""
+    holdout: Literal["rows", "users", "items", "entities"] = "rows"
+    """What the cut parts are made of: rows, or all the rows of some users, some items or both."""
+    keep_negatives: Share = 1.0
+    """Train on this share of the unclicked rows. The saved model corrects its probabilities for it."""
+    logged_negatives: Annotated[dict[str, Share], BeforeValidator(_by_part)] = {}
+    """The share of unclicked rows that the `train` files still have; or by part: {train: 0.1, ...}."""
     separator: str | None = Field(default=None, min_length=1, max_length=1)
     """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
     encoding: str = "utf8"
@@ -74,7 +94,7 @@ class Data(Section):
 
 
 class Feature(Section):
-    kind: Literal["category", "number", "set"]
+    kind: Literal["category", "number", "set", "text", "sequence", "vector"]
     """How the column is read. `name: kind` is short for `name: {kind: kind}`."""
     min_count: int = Field(default=5, ge=1)
     """Values in fewer training rows than this share one table row."""
@@ -83,9 +103,9 @@ class Feature(Section):
     buckets: int = Field(default=16, ge=2, le=1024)
     """The most quantile buckets that a number is cut into."""
     separator: str | None = Field(default=None, min_length=1)
-    """What separates a set's members where they are typed into one cell."""
+    """What separates a list's members where they are typed into one cell."""
     max_length: int = Field(default=128, ge=1, le=4096)
-    """The most members that are read of one row's set."""
+    """The most that is read of one row: a set's first members, a text's first words, a sequence's last."""
 
 
 Features = dict[
@@ -100,6 +120,8 @@ class Entity(Section):
     """A side table with the ID and the features. Without it, they are columns of the log."""
     features: Features = {}
     """Column names, each with its kind."""
+    vectors: Paths | None = None
+    """Pre-trained vectors to start from: files with the ID and a column `vector` of `model.dim` numbers."""
     min_count: int = Field(default=1, ge=1)
     """IDs in fewer training rows than this share one table row."""
     max_size: int = Field(default=100_000_000, ge=4, le=MAX_TABLE_ROWS)
@@ -112,16 +134,24 @@ class Context(Section):
 
 
 class ModelSettings(Section):
-    name: str = "cccc"
-    """Which model to train."""
+    """A setting that is not given takes the model's own default."""
+
+    name: str = "cccc_plus"
+    """cccc_plus, cccc, accm, nfm, wide_deep, dcn_v2, or your own class as `module:Class`."""
     dim: int = Field(default=64, ge=1, le=1024)
     """The width of ID and feature vectors."""
-    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = []
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(default=[], max_length=16)
     """The widths of hidden layers."""
     dropout: float = Field(default=0.2, ge=0, lt=1)
     """The dropout rate."""
     gamma: float = Field(default=0.3, ge=0)
     """The weight of the CF-only and content-only losses."""
+    linear: bool = True
+    """Whether `cccc` has its linear module."""
+    bi_interaction: bool = True
+    """Whether the towers of `cccc` have their bi-interaction layer."""
+    track_records: bool = False
+    """Add each user's and item's mean label and row count, from other folds of the training rows."""
 
 
 class Sampling(Section):
@@ -131,17 +161,33 @@ class Sampling(Section):
     """The share of values hidden: the paper's beta, or beta' at the end of the adaptive schedule."""
     cold_ratio: float = Field(default=0.2, ge=0, lt=1)
     """The share of user and item IDs hidden: the paper's alpha."""
+    impute: Literal["unknown", "uniform", "most_frequent", "distribution"] = "unknown"
+    """What stands in for a missing value. Anything but `unknown` needs `strategy: none`."""
+
+    @model_validator(mode="after")
+    def _check_treatment(self) -> Self:
+        if self.impute != "unknown" and self.strategy != "none":
+            raise ValueError(
+                f"impute: {self.impute} takes the place of feature sampling. Set strategy: none."
+            )
+        return self
 
 
 class Train(Section):
-    epochs: int | None = Field(default=None, ge=1)
-    """The most epochs that early stopping may use. By default it follows from the row count."""
-    batch_size: int | None = Field(default=None, ge=1, le=1 << 22)
-    """Rows in one step, over all workers together. By default it follows from the row count."""
+    """A setting that is not given follows from the model and from the training rows."""
+
+    epochs: int = Field(default=1, ge=1)
+    """The most epochs that early stopping may use."""
+    batch_size: int = Field(default=4096, ge=1, le=1 << 22)
+    """Rows in one step, over all workers together."""
+    optimizer: Literal["adagrad", "adam"] = "adam"
+    """What trains the layers and the small tables."""
     learning_rate: float = Field(default=0.05, gt=0)
-    """Adagrad's step size."""
-    l2: float | None = Field(default=None, ge=0)
-    """The weight of the squared parameters in the loss: the paper's tau. By default, 8 / rows."""
+    """That optimiser's step size."""
+    table_learning_rate: float = Field(default=0.05, gt=0)
+    """The step size of row-wise Adagrad, which trains the large tables."""
+    l2: float = Field(default=0, ge=0)
+    """The weight of the squared parameters in the loss: the paper's tau."""
     patience: int = Field(default=3, ge=1)
     """Training stops after this many epochs without a better validation loss."""
     seed: int = Field(default=0, ge=0)
@@ -164,8 +210,8 @@ class Config(Section):
     user: Entity
     item: Entity
     context: Context = Context()
-    crosses: list[Annotated[list[str], Field(min_length=2)]] = []
-    """Groups of features or IDs whose combinations each get a weight in the linear module."""
+    crosses: Annotated[list[list[str]] | Literal["auto"], BeforeValidator(_crosses)] = []
+    """Groups of features or IDs whose combinations each get a linear weight; or `auto`."""
     model: ModelSettings = ModelSettings()
     sampling: Sampling = Sampling()
     train: Train = Train()
@@ -191,11 +237,16 @@ class Config(Section):
                 raise ValueError(
                     f"column {name!r} is named twice. A column is the label, an ID or one side's feature."
                 )
-        for cross in self.crosses:
+        crosses = [] if self.crosses == "auto" else self.crosses
+        for cross in crosses:
             for name in cross:
+                if name in self.features and self.features[name].kind == "vector":
+                    raise ValueError(f"crosses: {name!r} is a vector, which has no values to combine.")
                 if name not in inputs:
                     hint = did_you_mean(name, inputs)
                     raise ValueError(f"crosses: {name!r} is neither a feature nor an ID.{hint}")
-        if len({frozenset(cross) for cross in self.crosses}) < len(self.crosses):
+        if len({frozenset(cross) for cross in crosses}) < len(crosses):
             raise ValueError("crosses: the same cross is listed twice.")
+        if self.task != "click" and (self.data.keep_negatives < 1 or self.data.logged_negatives):
+            raise ValueError("only clicks have negatives to down-sample.")
         return self

@@ -3,24 +3,27 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from distrec import storage
 from distrec.config import Config
 from distrec.data.files import File
-from distrec.data.passes import PartPiece, check_piece, encode_piece, fit_piece
+from distrec.data.passes import Encoding, PartPiece, RowSample, check_piece, fit_piece, tally_piece
 from distrec.data.prepared import Labels, Prepared
+from distrec.data.pretrained import write_pretrained
 from distrec.data.reading import cut_into_pieces, stage_text
 from distrec.data.records import TAIL
 from distrec.data.shards import Block, Dealing, Spill, task_rows, write_shard
-from distrec.data.sources import Sources, input_columns, load_side_tables, target_columns
+from distrec.data.sources import Sources, input_columns, load_side_tables, target_columns, time_columns
 from distrec.data.split import HighestRanks, Split
+from distrec.data.tallies import Folding, FoldSums, RecordPlan
 from distrec.data.targets import Faults
 from distrec.data.tasks import TaskMap, run_stage
 from distrec.errors import InputError
 from distrec.features.encoder import Encoder
-from distrec.features.fitting import Statistics
+from distrec.features.fitting import Statistics, with_crosses
 from distrec.features.values import SideTable
 from distrec.progress import Progress
 
@@ -29,9 +32,12 @@ def prepare(config: Config, sources: Sources, folder: str, task_map: TaskMap, pr
     side_tables = load_side_tables(config, sources)
     work = _Preparation(config, sources.parts, folder, task_map, progress)
     split = work.check()
-    encoder = work.fit(side_tables, split)
-    prepared, occurrences = work.encode(encoder, split)
-    _check_learnable(config, prepared.labels)
+    encoder, fold_sums = work.fit(side_tables, split)
+    prepared, occurrences = work.encode(encoder, fold_sums, split)
+    prepared.labels.check_learnable(config)
+    for side, files in sources.vectors.items():
+        found = write_pretrained(encoder, config.entities[side], files, prepared.pretrained_folder(side))
+        progress.note(f"{found:,} {side} IDs start from pre-trained vectors.")
     encoder.save(prepared.encoder_folder)
     prepared.finish(occurrences)
     return prepared
@@ -42,7 +48,7 @@ def prepare_for_evaluation(
 ) -> list[Block]:
     """Shards of labelled rows, encoded by an encoder that was fitted before."""
     work = _Preparation(encoder.config, {"test": files}, folder, task_map, progress)
-    return work.encode(encoder, work.check())[0].parts["test"]
+    return work.encode(encoder, None, work.check())[0].parts["test"]
 
 
 @dataclass
@@ -77,24 +83,41 @@ class _Preparation:
         for part, found in faults.items():
             found.raise_any(partial(_place_of_row, self.files[part]))
         self.cut_rows = highest.rows_each
-        return highest.split()
+        return highest.split(self.config)
 
-    def fit(self, side_tables: dict[str, SideTable], split: Split) -> Encoder:
-        statistics = Statistics(self.config)
+    def fit(self, side_tables: dict[str, SideTable], split: Split) -> tuple[Encoder, FoldSums | None]:
+        statistics, samples = Statistics(self.config), []
         pieces = [piece for part, piece in self.pieces if part == "train"]
-        task = partial(fit_piece, self.config, side_tables, split)
-        for result in run_stage("Fitting features", task, pieces, self.task_map, self.progress):
-            statistics.merge(result)
-        return statistics.encoder(side_tables)
+        task = partial(fit_piece, side_tables, split, self.rows["train"])
+        for own, own_sample in run_stage("Fitting features", task, pieces, self.task_map, self.progress):
+            statistics.merge(own)
+            samples.append(own_sample)
+        sample = RowSample.joined(samples)
+        if not len(sample.labels):
+            raise InputError(f"No rows are left to train on with data.holdout: {self.config.data.holdout}.")
+        encoder = with_crosses(statistics.encoder(side_tables), statistics.rows, sample.values, sample.labels)
+        if self.config.crosses == "auto":
+            names = [field.name for field in encoder.layout.features("cross")]
+            self.progress.note(f"Crosses chosen: {', '.join(names) or 'none'}.")
+        if not self.config.model.track_records:
+            return encoder, None
+        folding = Folding.of(self.config, sample.times)
+        plan = RecordPlan.of(encoder, statistics.rows, sample.values, sample.labels, folding)
+        tallies = run_stage(
+            "Tallying labels", partial(tally_piece, plan, split), pieces, self.task_map, self.progress
+        )
+        return plan.add_up(encoder, chain.from_iterable(tallies))
 
-    def encode(self, encoder: Encoder, split: Split) -> tuple[Prepared, dict[int, np.ndarray]]:
+    def encode(
+        self, encoder: Encoder, fold_sums: FoldSums | None, split: Split
+    ) -> tuple[Prepared, dict[int, np.ndarray]]:
         width = encoder.layout.width + TAIL
-        rows = self.rows | {part: self.cut_rows for part, _ in split.lowest_ranks}
+        rows = self.rows | dict.fromkeys(split.lowest_ranks, self.cut_rows)
         dealings = {part: Dealing.plan(count, width, by_user=part != "train") for part, count in rows.items()}
         spills: dict[str, list[Spill]] = defaultdict(list)
         occurrences = {field.index: np.zeros(field.size) for field in encoder.layout.fields if field.large}
         labels = Labels()
-        task = partial(encode_piece, encoder, split, dealings, self.scratch)
+        task = Encoding(encoder, fold_sums, split, dealings, self.scratch)
         for encoded in run_stage("Encoding", task, self.pieces, self.task_map, self.progress):
             labels += encoded.labels
             for part, spill in encoded.spills:
@@ -116,7 +139,7 @@ class _Preparation:
         texts = {file.path: file for files in self.files.values() for file in files if file.parquet is None}
         if not texts:
             return self.files
-        columns = input_columns(self.config) + target_columns(self.config) + [data.time or data.label]
+        columns = input_columns(self.config) + target_columns(self.config) + time_columns(self.config)
         copies = [(file, f"{self.scratch}/text-{index}.parquet") for index, file in enumerate(texts.values())]
         task = partial(stage_text, data, columns)
         staged = {it.path: it for it in run_stage("Reading text", task, copies, self.task_map, self.progress)}
@@ -147,13 +170,3 @@ def _place_of_row(files: list[File], row: int) -> str:
             break
         row -= sum(file.row_groups)
     return f"row {row + 1:,} of {file.path}"
-
-
-def _check_learnable(config: Config, labels: Labels) -> None:
-    if labels.weight == 0:
-        raise InputError(f"Every training row has a weight of zero in {config.data.weight!r}.")
-    if config.task == "click" and labels.mean in (0, 1):
-        raise InputError(
-            f"The label {config.data.label!r} is {labels.mean:g} in every training row. "
-            "A click model needs both clicked and unclicked rows."
-        )

@@ -6,7 +6,9 @@ import numpy as np
 import safetensors.numpy
 
 from distrec import storage
+from distrec.config import Config
 from distrec.data.shards import Block
+from distrec.errors import InputError
 from distrec.features.encoder import load_layout
 from distrec.features.layout import Layout
 
@@ -29,6 +31,15 @@ class Labels:
     def __add__(self, other: "Labels") -> "Labels":
         return Labels(self.weight + other.weight, self.total + other.total, self.squares + other.squares)
 
+    def check_learnable(self, config: Config) -> None:
+        if self.weight == 0:
+            raise InputError(f"Every training row has a weight of zero in {config.data.weight!r}.")
+        if config.task == "click" and self.mean in (0, 1):
+            raise InputError(
+                f"The label {config.data.label!r} is {self.mean:g} in every training row. "
+                "A click model needs both clicked and unclicked rows."
+            )
+
     @property
     def mean(self) -> float:
         return self.total / self.weight
@@ -50,6 +61,9 @@ class Prepared:
     @property
     def encoder_folder(self) -> str:
         return f"{self.folder}/encoder"
+
+    def pretrained_folder(self, side: str) -> str:
+        return f"{self.folder}/pretrained/{side}"
 
     def rows(self, part: str) -> int:
         return sum(block.rows for block in self.parts.get(part, []))

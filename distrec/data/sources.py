@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from distrec.config import Config
 from distrec.data.files import File, find_files, require_columns
+from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.reading import read_file
 from distrec.errors import InputError
 from distrec.features.values import SideTable, build_side_table
@@ -14,25 +15,29 @@ class Sources:
     parts: dict[str, list[File]]
     """train, and valid and test where they are given."""
     side_tables: dict[str, list[File]]
+    vectors: dict[str, list[File]]
 
     @property
     def versions(self) -> list[tuple[str, str]]:
-        groups = [*self.parts.values(), *self.side_tables.values()]
+        groups = [*self.parts.values(), *self.side_tables.values(), *self.vectors.values()]
         return [(file.path, file.version) for files in groups for file in files]
 
 
 def find_sources(config: Config) -> Sources:
     data = config.data
-    side_tables = {}
+    side_tables, vectors = {}, {}
     stored: set[str] = set()
     for side, entity in config.entities.items():
         if entity.table:
             files = side_tables[side] = find_files(entity.table, data)
             require_columns(files, [entity.id])
             stored |= set(_stored_features(config, side, files))
+        if entity.vectors:
+            vectors[side] = find_files(entity.vectors, data)
+            require_columns(vectors[side], [entity.id, VECTOR_COLUMN])
     given = {"train": data.train, "valid": data.valid, "test": data.test}
     parts = {part: find_files(paths, data) for part, paths in given.items() if isinstance(paths, list)}
-    require_columns(parts["train"], [data.time] if data.time else [])
+    require_columns(parts["train"], time_columns(config))
     for files in parts.values():
         require_columns(files, target_columns(config) + id_columns(config))
         for side in ("user", "item", "context"):
@@ -43,7 +48,7 @@ def find_sources(config: Config) -> Sources:
     for part in ("valid", "test"):
         for path in {file.path for file in parts.get(part, [])} & {file.path for file in parts["train"]}:
             raise InputError(f"{path} is in both data.train and data.{part}. Keep held-out rows apart.")
-    return Sources(parts, side_tables)
+    return Sources(parts, side_tables, vectors)
 
 
 def load_side_tables(config: Config, sources: Sources) -> dict[str, SideTable]:
@@ -68,6 +73,10 @@ def input_columns(config: Config) -> list[str]:
 
 def target_columns(config: Config) -> list[str]:
     return [name for name in (config.data.label, config.data.weight) if name]
+
+
+def time_columns(config: Config) -> list[str]:
+    return [config.data.time] if config.data.time else []
 
 
 def _stored_features(config: Config, side: str, files: list[File]) -> list[str]:

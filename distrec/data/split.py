@@ -1,35 +1,62 @@
-"""Cutting validation and test rows from the training files.
+"""Deciding which rows of the training files are trained on, and which are held out.
 
-Each row has a rank: its time if there is one, and then a lot drawn from its row number. The rows of
-highest rank are the test part, and the next the validation part. The run's seed plays no part, so
-runs with different seeds are judged on the same rows.
+Each row has a rank. The rows of highest rank are the test part, and the next the validation part. The
+run's seed plays no part, so runs with different seeds are judged on the same rows.
 """
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
-from distrec.config import Data
-from distrec.hashing import random_bits
+from distrec.config import Config, Data
+from distrec.data.targets import read_labels, read_times
+from distrec.features.keys import MISSING
+from distrec.features.values import id_keys
+from distrec.hashing import random_shares
 
 
-def ranks(times: np.ndarray | None, numbers: np.ndarray) -> np.ndarray:
+def rank_columns(config: Config) -> list[str]:
+    users, items = [config.user.id], [config.item.id]
+    by_time = [config.data.time] if config.data.time else []
+    return {"rows": by_time, "users": users, "items": items, "entities": users + items}[config.data.holdout]
+
+
+def ranks(config: Config, rows: pa.Table, numbers: np.ndarray) -> np.ndarray:
     """Complex numbers, because NumPy orders those by one part and then by the other."""
-    lots = (random_bits(numbers, "split") >> np.uint64(11)).astype(np.float64)
-    return 1j * lots if times is None else times + 1j * lots
+    lots = random_shares(numbers, "split")
+    if config.data.holdout == "rows":
+        return read_times(config, rows) + 1j * lots if config.data.time else 1j * lots
+    # All rows of an entity rank at least as high as its own lot, so none of a held-out one stays behind.
+    keys = {name: id_keys(name, rows[name]) for name in rank_columns(config)}
+    return 1j * np.max(
+        [np.where(it == MISSING, lots, random_shares(it, name)) for name, it in keys.items()], 0
+    )
 
 
 @dataclass(frozen=True)
 class Split:
-    lowest_ranks: tuple[tuple[str, complex], ...]
+    config: Config
+    lowest_ranks: dict[str, complex]
     """Each cut part, with the rank at which it starts, from the lowest."""
 
-    def parts_of(self, row_ranks: np.ndarray) -> dict[str, np.ndarray]:
-        """For each part, which of the rows are in it."""
-        names = ["train", *(name for name, _ in self.lowest_ranks)]
-        places = np.searchsorted([rank for _, rank in self.lowest_ranks], row_ranks, side="right")
-        return {name: places == place for place, name in enumerate(names)}
+    @property
+    def columns(self) -> list[str]:
+        return [self.config.data.label, *(rank_columns(self.config) if self.lowest_ranks else [])]
+
+    def parts_of(self, rows: pa.Table, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """For each part, which of the rows are in it. A negative that down-sampling drops is in none."""
+        places = np.zeros(len(numbers), np.int64)
+        if self.lowest_ranks:
+            starts = list(self.lowest_ranks.values())
+            places = np.searchsorted(starts, ranks(self.config, rows, numbers), side="right")
+        parts = {name: places == place for place, name in enumerate(["train", *self.lowest_ranks])}
+        if (kept := self.config.data.keep_negatives) < 1:
+            parts["train"] &= (read_labels(self.config, rows) == 1) | (
+                random_shares(numbers, "negatives") < kept
+            )
+        return parts
 
 
 class HighestRanks:
@@ -50,7 +77,7 @@ class HighestRanks:
     def merge(self, other: Self) -> None:
         self.add(other._ranks)
 
-    def split(self) -> Split:
+    def split(self, config: Config) -> Split:
         places = [-self.rows_each * count for count in range(len(self.parts), 0, -1)]
         starts = np.partition(self._ranks, places)[places].tolist() if places else []
-        return Split(tuple(zip(self.parts, starts, strict=True)))
+        return Split(config, dict(zip(self.parts, starts, strict=True)))

@@ -3,7 +3,7 @@
 import importlib.metadata
 
 from distrec.embeddings.plain import PlainTables
-from distrec.embeddings.tables import Tables, TableSpec
+from distrec.embeddings.tables import RowWiseAdagrad, Tables, TableSpec
 from distrec.errors import InputError
 from distrec.workers import Workers
 
@@ -20,12 +20,14 @@ def require_torchrec(worker_count: int) -> None:
         raise InputError(f"More than one worker needs TorchRec, which is not installed. {INSTALL_TORCHREC}")
 
 
-def build_tables(specs: list[TableSpec], learning_rate: float, workers: Workers, batch_size: int) -> Tables:
+def build_tables(
+    specs: list[TableSpec], optimiser: RowWiseAdagrad, workers: Workers, batch_size: int
+) -> Tables:
     """Tables for training, not yet initialised. With nothing to shard across, plain ones are faster."""
     if workers.count == 1:
-        return PlainTables.empty(specs, learning_rate, workers.device)
+        return PlainTables.for_training(specs, optimiser, workers.device)
     try:
         from distrec.embeddings.sharded import ShardedTables
     except (ImportError, OSError) as error:
         raise InputError(f"A worker cannot import TorchRec ({error}). {INSTALL_TORCHREC}") from None
-    return ShardedTables(specs, learning_rate, workers, batch_size)
+    return ShardedTables(specs, optimiser, workers, batch_size)

@@ -7,20 +7,21 @@ import numba
 import numpy as np
 import torch
 
-from distrec.embeddings.tables import ADAGRAD_EPSILON, Part, TableSpec
+from distrec.embeddings.tables import Part, RowWiseAdagrad, TableSpec
 
 
 class PlainTables:
-    def __init__(
-        self, specs: list[TableSpec], weights: list[torch.Tensor], learning_rate: float = 0.0
-    ) -> None:
-        self.specs, self._weights, self._learning_rate = specs, weights, learning_rate
-        self._squares: list[torch.Tensor] = []
+    _optimiser: RowWiseAdagrad
+    _squares: list[torch.Tensor]
+
+    def __init__(self, specs: list[TableSpec], weights: list[torch.Tensor]) -> None:
+        self.specs, self._weights = specs, weights
 
     @classmethod
-    def empty(cls, specs: list[TableSpec], learning_rate: float, device: torch.device) -> Self:
+    def for_training(cls, specs: list[TableSpec], optimiser: RowWiseAdagrad, device: torch.device) -> Self:
         weights = [torch.empty(spec.field.size, spec.width, device=device) for spec in specs]
-        tables = cls(specs, weights, learning_rate)
+        tables = cls(specs, weights)
+        tables._optimiser = optimiser
         tables._squares = [torch.zeros(spec.field.size, device=device) for spec in specs]
         return tables
 
@@ -31,14 +32,19 @@ class PlainTables:
     def update(self, gradients: list[torch.Tensor]) -> None:
         for tensors in zip(self._weights, self._squares, self._codes, gradients, strict=True):
             step = step_on_cpu if tensors[0].is_cpu else step_on_any_device
-            step(*tensors, self._learning_rate)
+            step(*tensors, self._optimiser.learning_rate, self._optimiser.epsilon)
 
     def parts(self) -> Iterator[Part]:
         return (Part(spec, 0, weights) for spec, weights in zip(self.specs, self._weights, strict=True))
 
 
 def step_on_any_device(
-    weights: torch.Tensor, squares: torch.Tensor, codes: torch.Tensor, gradients: torch.Tensor, rate: float
+    weights: torch.Tensor,
+    squares: torch.Tensor,
+    codes: torch.Tensor,
+    gradients: torch.Tensor,
+    rate: float,
+    epsilon: float,
 ) -> None:
     """Row-wise Adagrad as FBGEMM does it: a repeated row's gradients are summed before the step."""
     # No size here depends on the data, as that of `unique` would: a GPU need not wait for the host.
@@ -46,20 +52,30 @@ def step_on_any_device(
     first = torch.searchsorted(codes, codes)
     summed = torch.zeros_like(gradients).index_add_(0, first, gradients[order])
     squares.index_add_(0, codes, summed.square().mean(1))
-    weights.index_add_(0, codes, summed * (-rate / (squares[codes].sqrt() + ADAGRAD_EPSILON))[:, None])
+    weights.index_add_(0, codes, summed * (-rate / (squares[codes].sqrt() + epsilon))[:, None])
 
 
 def step_on_cpu(
-    weights: torch.Tensor, squares: torch.Tensor, codes: torch.Tensor, gradients: torch.Tensor, rate: float
+    weights: torch.Tensor,
+    squares: torch.Tensor,
+    codes: torch.Tensor,
+    gradients: torch.Tensor,
+    rate: float,
+    epsilon: float,
 ) -> None:
     """The same step in one pass over the rows, which on a CPU is several times as fast."""
     pairs = np.sort(codes.numpy().astype(np.int64) << 32 | np.arange(len(codes)))
-    _step(weights.numpy(), squares.numpy(), pairs, gradients.contiguous().numpy(), rate)
+    _step(weights.numpy(), squares.numpy(), pairs, gradients.contiguous().numpy(), rate, epsilon)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _step(
-    weights: np.ndarray, squares: np.ndarray, pairs: np.ndarray, gradients: np.ndarray, rate: float
+    weights: np.ndarray,
+    squares: np.ndarray,
+    pairs: np.ndarray,
+    gradients: np.ndarray,
+    rate: float,
+    epsilon: float,
 ) -> None:
     width = weights.shape[1]
     summed = np.zeros(width, np.float32)
@@ -71,7 +87,7 @@ def _step(
             square += summed[column] * summed[column]
         if at + 1 == len(pairs) or pairs[at + 1] >> 32 != row:
             squares[row] += square / width
-            size = np.float32(rate / (np.sqrt(squares[row]) + ADAGRAD_EPSILON))
+            size = np.float32(rate / (np.sqrt(squares[row]) + epsilon))
             for column in range(width):
                 weights[row, column] -= size * summed[column]
                 summed[column] = 0

@@ -15,20 +15,22 @@ from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterCons
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, row_wise
 from torchrec.distributed.types import ShardingPlan
 
-from distrec.embeddings.tables import ADAGRAD_EPSILON, Part, TableSpec
+from distrec.embeddings.tables import Part, RowWiseAdagrad, TableSpec
 from distrec.workers import Workers
 
 
 class ShardedTables:
     def __init__(
-        self, specs: list[TableSpec], learning_rate: float, workers: Workers, batch_size: int
+        self, specs: list[TableSpec], optimiser: RowWiseAdagrad, workers: Workers, batch_size: int
     ) -> None:
         """`batch_size` is the rows of one worker's batch."""
         self.specs = specs
         # The loss is already divided by the global batch, so workers' gradients must be summed.
         set_gradient_division(False)
-        optimiser = {"optimizer": EmbOptimType.EXACT_ROWWISE_ADAGRAD, "eps": ADAGRAD_EPSILON}
-        sharder = EmbeddingCollectionSharder(fused_params={**optimiser, "learning_rate": learning_rate})
+        fused = {"learning_rate": optimiser.learning_rate, "eps": optimiser.epsilon}
+        sharder = EmbeddingCollectionSharder(
+            fused_params={"optimizer": EmbOptimType.EXACT_ROWWISE_ADAGRAD, **fused}
+        )
         by_width = groupby(sorted(specs, key=lambda spec: spec.width), key=lambda spec: spec.width)
         self._collections = [_Collection(list(same), sharder, workers, batch_size) for _, same in by_width]
 

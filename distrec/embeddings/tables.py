@@ -6,13 +6,11 @@ from typing import Protocol
 
 import torch
 
+from distrec.errors import InputError
 from distrec.features.layout import Field
 from distrec.hashing import seed_of
 
 INITIAL_DEVIATION = 0.01
-# Row-wise Adagrad divides by this plus the root of a row's summed gradients. At this size it also keeps
-# the first step on a row from being a full-sized one, however slight the evidence.
-ADAGRAD_EPSILON = 1e-3
 _ROWS_PER_SEED = 1 << 14
 
 
@@ -26,6 +24,21 @@ class TableSpec:
     @property
     def width(self) -> int:
         return (self.dim + 4) // 4 * 4  # FBGEMM needs a multiple of 4.
+
+    @property
+    def weight_unit(self) -> float:
+        """The linear weight is its column times this.
+
+        A row has one step size. At full scale the weight's gradient would set it, and hold the vector still.
+        """
+        return 0.1 if self.dim else 1.0
+
+
+@dataclass(frozen=True)
+class RowWiseAdagrad:
+    learning_rate: float
+    epsilon: float
+    """Added to the root of a row's summed squares. It keeps slight evidence from taking a full-sized step."""
 
 
 @dataclass(frozen=True)
@@ -62,3 +75,16 @@ def initialise(tables: Tables, seed: int) -> None:
             values = torch.randn(count, dim, generator=random) * INITIAL_DEVIATION
             low, high = max(first, part.start), min(first + count, stop)
             part.rows[low - part.start : high - part.start, :dim] = values[low - first : high - first]
+
+
+def start_from(tables: Tables, field: Field, codes: torch.Tensor, vectors: torch.Tensor) -> None:
+    """Give some rows of a field's table pre-trained vectors."""
+    dims = [spec.dim for spec in tables.specs if spec.field == field]
+    if dims != [vectors.shape[1]]:
+        raise InputError(
+            f"{field.side}.vectors has vectors of {vectors.shape[1]} numbers. Set model.dim to that."
+        )
+    for part in tables.parts():
+        if part.spec.field == field:
+            own = (codes >= part.start) & (codes < part.start + len(part.rows))
+            part.rows[codes[own].long() - part.start, : dims[0]] = vectors[own].to(part.rows.device)

@@ -10,7 +10,7 @@ from distrec.data.shards import Block, read_blocks
 from distrec.data.tasks import map_in_threads
 from distrec.evaluation.metrics import Figures, metrics_for
 from distrec.evaluation.scenarios import SCENARIOS, scenario_codes
-from distrec.features.layout import Layout
+from distrec.features.layout import UNKNOWN, Layout
 from distrec.models.scorer import SCORING_ROWS, Scorer
 from distrec.progress import Progress
 from distrec.workers import Workers
@@ -25,8 +25,12 @@ def evaluate_shards(
     progress: Progress,
     scenarios: Collection[str] = SCENARIOS,
 ) -> dict[str, Figures]:
-    """The figures of each scenario. Progress is counted in shards."""
-    metrics = {name: metrics_for(task) for name in scenarios}
+    """The figures of each scenario, and of the rows whose user or item really is new.
+
+    The scenarios must include `as_is`. Progress is counted in shards.
+    """
+    slices = {f"new_{field.side}": field for field in layout.ids}
+    metrics = {name: metrics_for(task) for name in (*scenarios, *slices)}
     # Sharded tables answer only when all workers ask, so they go in rounds and pad to the same length.
     rounds = [shards[at : at + workers.count] for at in range(0, len(shards), workers.count)]
     own = map_in_threads(read_blocks, [round_[workers.rank : workers.rank + 1] for round_ in rounds])
@@ -34,8 +38,12 @@ def evaluate_shards(
         rows = read[0] if read else Records.padding(layout, 0)
         scores = _score(scorer, layout, rows.padded(layout, max(shard.rows for shard in round_)), scenarios)
         labels, weights = rows.labels.astype(np.float64), rows.weights.astype(np.float64)
-        for counted, scored in zip(metrics.values(), scores, strict=True):
-            counted.add(scored[: len(rows)], labels, weights, rows.users)
+        scored = dict(zip(scenarios, scores[:, : len(rows)], strict=True))
+        for name in scenarios:
+            metrics[name].add(scored[name], labels, weights, rows.users)
+        for name, field in slices.items():
+            new = rows.codes[:, field.start] == UNKNOWN
+            metrics[name].add(scored["as_is"][new], labels[new], weights[new], rows.users[new])
         progress.reached(min(number * workers.count, len(shards)))
     for counted in metrics.values():
         workers.add_up(torch.from_numpy(counted.sums))
@@ -46,7 +54,5 @@ def _score(scorer: Scorer, layout: Layout, rows: Records, scenarios: Collection[
     """Scores [scenarios, rows]."""
     scores = []
     for matrix in np.array_split(rows.matrix, -(-len(rows) // SCORING_ROWS)):
-        batch = Records(matrix)
-        fetched = scorer.fetch(batch.codes)
-        scores.append([scorer.score(codes, fetched) for codes in scenario_codes(layout, batch, scenarios)])
+        scores.append([scorer.score(codes) for codes in scenario_codes(layout, Records(matrix), scenarios)])
     return np.concatenate(scores, axis=1)

@@ -15,7 +15,7 @@ SCENARIOS = {"as_is": (0.0, 0.0), "cold": (0.3, 0.0), "cold_missing": (0.3, 0.1)
 
 def scenario_codes(layout: Layout, rows: Records, names: Iterable[str]) -> Iterator[np.ndarray]:
     """The rows' codes in each scenario. What a row loses follows from its lot, so all runs meet the same."""
-    groups = {"cold": layout.ids, "missing": layout.features("user", "item")}
+    groups = {"cold": layout.ids, "missing": layout.given("user", "item")}
     for name in names:
         hidden = np.zeros((len(rows), len(layout.fields)), bool)
         for (purpose, fields), share in zip(groups.items(), SCENARIOS[name], strict=True):

@@ -3,9 +3,9 @@
 Each reader raises `InputError` with the rest of a sentence that begins "column 'x' ...".
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ from distrec.features.keys import MISSING, text_keys
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"]
+_BETWEEN_WORDS = r"[^\p{L}\p{N}\p{M}]+"
+_UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 _TRUTH_WORDS = {"true": 1, "false": 0}
 
 
@@ -34,7 +36,7 @@ def as_ids(column: Column) -> np.ndarray:
     """An int64 key for each value."""
     values = _plain(column)
     if types.is_nested(values.type):
-        raise InputError(f"holds {values.type}, not single values. A list needs the kind `set`.")
+        raise InputError(f"holds {values.type}. A list needs the kind `set`, `sequence` or `vector`.")
     if types.is_floating(values.type):
         return _float_keys(values)
     exact = types.is_integer(values.type) or types.is_boolean(values.type) or types.is_null(values.type)
@@ -56,25 +58,38 @@ def as_categories(column: Column) -> np.ndarray:
     return keys
 
 
-def as_sets(column: Column, separator: str | None) -> pa.LargeListArray:
-    """A list of keys for each row; null where the set is missing."""
-    lists = _plain(column)
-    if _is_text(lists.type):
-        if separator is None:
-            raise InputError('holds text, not lists. Say what splits it: {kind: set, separator: ","}.')
-        text = pc.utf8_trim_whitespace(lists.cast(pa.large_string()))
-        lists = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator)
-        members = as_categories(pc.utf8_trim_whitespace(lists.flatten()))
-        lengths, missing = pc.list_value_length(lists).fill_null(0), lists.is_null()
-    elif hasattr(lists.type, "value_type"):
-        members = as_categories(lists.flatten())
-        lengths, missing = pc.list_value_length(lists).fill_null(0), lists.is_null()
-    else:  # A file in which no cell has two members is often typed as single values.
-        members = as_categories(lists)
-        lengths, missing = members != MISSING, pa.array(members == MISSING)
-        members = members[lengths]
-    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return pa.LargeListArray.from_arrays(offsets, members, mask=missing)
+def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
+    """A list of keys for each row; null where the list is missing."""
+    values = _plain(column)
+    if _is_text(values.type) or hasattr(values.type, "value_type"):
+        return _read_members(_split(values, separator), as_categories)
+    # A file in which no cell has two members is often typed as single values.
+    keys = as_categories(values)
+    given = keys != MISSING
+    return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(given)), keys[given], mask=pa.array(~given))
+
+
+def as_words(column: Column) -> pa.LargeListArray:
+    """The keys of each text's words, in lower case. In scripts without spaces, each character is a word."""
+    values = _plain(column)
+    if hasattr(values.type, "value_type"):
+        return _read_members(values, as_ids)
+    if types.is_nested(values.type):
+        raise InputError(f"holds {values.type}, not text.")
+    texts = values.cast(pa.large_string()).dictionary_encode()  # A log repeats each title many times.
+    plain = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(texts.dictionary), "NFKC"))
+    spaced = pc.replace_substring_regex(pc.if_else(pc.equal(plain, ""), None, plain), _UNSPACED, r" \1 ")
+    return _read_members(pc.split_pattern_regex(spaced, _BETWEEN_WORDS), as_ids).take(texts.indices)
+
+
+def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
+    """A list of float32 for each row; null where there is none."""
+    values = _plain(column)
+    if pc.all(values.is_null(nan_is_null=True), min_count=0).as_py():
+        return pa.nulls(len(values), pa.large_list(pa.float32()))
+    if not (_is_text(values.type) or hasattr(values.type, "value_type")):
+        raise InputError(f"must hold lists of numbers, not {values.type}.")
+    return _read_members(_split(values, separator), lambda it: pa.array(as_numbers(it)).cast(pa.float32()))
 
 
 def as_numbers(column: Column) -> np.ndarray:
@@ -113,6 +128,22 @@ def _plain(column: Column) -> pa.Array:
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     return values.dictionary_decode() if types.is_dictionary(values.type) else values
+
+
+def _split(values: pa.Array, separator: str | None) -> pa.Array:
+    if not _is_text(values.type):
+        return values
+    if separator is None:
+        raise InputError('holds text, not lists. Say what splits it, as in {kind: set, separator: ","}.')
+    text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
+    return _read_members(
+        pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator), pc.utf8_trim_whitespace
+    )
+
+
+def _read_members(lists: pa.Array, read: Callable[[pa.Array], Any]) -> pa.LargeListArray:
+    offsets = np.append(0, np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64))
+    return pa.LargeListArray.from_arrays(offsets, read(lists.flatten()), mask=lists.is_null())
 
 
 def _float_keys(values: pa.Array) -> np.ndarray:

@@ -1,6 +1,8 @@
 """The one encoder, for training and for scoring."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +11,27 @@ import safetensors.numpy
 from distrec import storage
 from distrec.config import Config
 from distrec.features.buckets import Buckets
+from distrec.features.columns import naming
 from distrec.features.crosses import cross_codes
 from distrec.features.layout import Field, Layout
-from distrec.features.sets import set_codes
+from distrec.features.lists import LIST_KINDS, list_codes
+from distrec.features.track_records import TrackRecord, record_keys
 from distrec.features.values import SideTable, Values, read_values
+from distrec.features.vectors import Standardiser
 from distrec.features.vocabulary import Vocabulary
 
-Coding = Vocabulary | Buckets
+_CODINGS = {"number": Buckets, "vector": Standardiser, "record": TrackRecord}
+
+LeftOut = Callable[[Field, np.ndarray], np.ndarray]
+"""For training rows: from a track record's field and keys, the part of it that each row must not see."""
 
 
 @dataclass(frozen=True)
 class Encoder:
     config: Config
     layout: Layout
-    codings: dict[str, Coding]
+    codings: dict[str, Any]
+    """What was fitted for each field but the crosses: a Vocabulary, or the kind's class in _CODINGS."""
     side_tables: dict[str, SideTable]
 
     def __post_init__(self) -> None:
@@ -38,30 +47,35 @@ class Encoder:
     def read(self, rows: pa.Table) -> dict[str, Values]:
         return read_values(self.config, self.side_tables, rows)
 
-    def encode(self, values: dict[str, Values]) -> np.ndarray:
+    def encode(self, values: dict[str, Values], left_out: LeftOut | None = None) -> np.ndarray:
         """The int32 codes [rows, slots] of what `read` gave."""
-        features = self.config.features
+        features, rows = self.config.features, len(values[self.config.user.id])
         # Filled field by field, so each field's slots are kept adjacent in memory.
-        codes = np.empty((self.layout.width, len(values[self.config.user.id])), np.int32).T
+        codes = np.empty((self.layout.width, rows), np.int32).T
         for field in self.layout.fields:
-            coding = self.codings.get(field.name)
-            if coding is None:
-                parents = [self.layout.fields[index] for index in field.parents]
-                codes[:, field.slots] = cross_codes(field, parents, codes)
-            elif field.kind == "set" and isinstance(coding, Vocabulary):
-                max_length = features[field.name].max_length
-                codes[:, field.slots] = set_codes(values[field.name], coding, max_length, field.width)
+            coding: Any = self.codings.get(field.name)
+            if field.kind == "cross":
+                own = cross_codes(field.size, self.layout.parents(field), codes)
+            elif field.kind == "record":
+                keys = record_keys(len(coding.totals), self.layout.parents(field), codes)
+                own = coding.slots(keys, left_out(field, keys) if left_out else 0.0)
+            elif field.kind in LIST_KINDS:
+                own = list_codes(values[field.name], features[field.name], coding, field.width)
             else:
-                codes[:, field.start] = coding.codes(values[field.name])
+                with naming(f"column {field.name!r}"):
+                    own = coding.codes(values[field.name])
+            codes[:, field.slots] = own.reshape(rows, field.width)
         return codes
 
     def save(self, folder: str) -> None:
         arrays, described = {}, []
         for field in self.layout.fields:
-            settings = {}
-            if coding := self.codings.get(field.name):
-                settings = {key: getattr(coding, key) for key in coding.__dataclass_fields__}
-                arrays[str(field.index)] = settings.pop("edges" if isinstance(coding, Buckets) else "keys")
+            coding, settings = self.codings.get(field.name), {}
+            for key in getattr(coding, "__dataclass_fields__", ()):
+                if isinstance(value := getattr(coding, key), np.ndarray):
+                    arrays[f"{field.index}.{key}"] = np.ascontiguousarray(value)
+                else:
+                    settings[key] = value
             described.append({"field": asdict(field), "coding": settings})
         storage.write_json(f"{folder}/fields.json", described)
         storage.write_bytes(f"{folder}/codings.safetensors", safetensors.numpy.save(arrays))
@@ -80,12 +94,15 @@ def load_layout(folder: str) -> Layout:
 
 def load_encoder(config: Config, local_folder: str) -> Encoder:
     layout = load_layout(local_folder)
-    arrays = safetensors.numpy.load_file(f"{local_folder}/codings.safetensors")
-    codings: dict[str, Coding] = {}
-    for field, entry in zip(layout.fields, storage.read_json(f"{local_folder}/fields.json"), strict=True):
-        if entry["coding"]:
-            kind = Buckets if "seen" in entry["coding"] else Vocabulary
-            codings[field.name] = kind(arrays[str(field.index)], **entry["coding"])
+    settings = [entry["coding"] for entry in storage.read_json(f"{local_folder}/fields.json")]
+    for name, array in safetensors.numpy.load_file(f"{local_folder}/codings.safetensors").items():
+        index, key = name.split(".")
+        settings[int(index)][key] = array
+    codings = {
+        field.name: _CODINGS.get(field.kind, Vocabulary)(**own)
+        for field, own in zip(layout.fields, settings, strict=True)
+        if own
+    }
     side_tables = {
         side: SideTable(pa.ipc.open_file(pa.memory_map(f"{local_folder}/{side}.arrow")).read_all())
         for side, entity in config.entities.items()

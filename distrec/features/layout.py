@@ -1,9 +1,10 @@
 """Where each field's codes lie in an encoded row.
 
-An encoded row is a fixed number of int32 slots. A field takes one slot, or several for a set.
+An encoded row is a fixed number of int32 slots. A field takes one slot, or several for a list or a vector.
 A field whose value is missing or hidden has UNKNOWN in its first slot and EMPTY in the others.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,8 @@ import numpy as np
 
 UNKNOWN = 0
 EMPTY = -1
+# Folding a table costs as much as a batch of its size would, so only smaller ones are folded.
+LARGEST_SMALL_TABLE = 2048
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Field:
     side: str
     """user, item, context or cross."""
     kind: str
-    """id, cross, or the feature's kind."""
+    """id, cross, record, or the feature's kind."""
     size: int
     """Rows of its table, Unknown included."""
     large: bool
@@ -34,6 +37,15 @@ class Field:
     def slots(self) -> slice:
         return slice(self.start, self.start + self.width)
 
+    @property
+    def is_vector(self) -> bool:
+        return self.kind in ("vector", "record")
+
+    @property
+    def code_slots(self) -> slice:
+        """A vector has one code, for whether it is known, and then its numbers as float32 bits."""
+        return slice(self.start, self.start + 1) if self.is_vector else self.slots
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -47,7 +59,9 @@ class Layout:
     def blank_row(self) -> np.ndarray:
         """The codes of a row about which nothing is known."""
         row = np.full(self.width, EMPTY, np.int32)
-        row[[field.start for field in self.fields]] = UNKNOWN
+        for field in self.fields:
+            row[field.code_slots.stop : field.slots.stop] = 0
+            row[field.start] = UNKNOWN
         return row
 
     @property
@@ -59,9 +73,31 @@ class Layout:
         """The user's ID, then the item's."""
         return [field for field in self.fields if field.kind == "id"]
 
+    @property
+    def inputs(self) -> list[Field]:
+        """The IDs and all features: every field but the crosses."""
+        return [field for field in self.fields if field.side != "cross"]
+
     def features(self, *sides: str) -> list[Field]:
         """The fields of these sides, without their IDs."""
         return [field for field in self.fields if field.side in sides and field.kind != "id"]
+
+    def given(self, *sides: str) -> list[Field]:
+        """Their features that are columns of the data, rather than made from other fields."""
+        return [field for field in self.features(*sides) if not field.parents]
+
+    def parents(self, field: Field) -> list[Field]:
+        return [self.fields[index] for index in field.parents]
+
+    def plus(
+        self, name: str, side: str, kind: str, size: int, width: int = 1, parents: Sequence[Field] = ()
+    ) -> "Layout":
+        """This layout with one more field."""
+        large = kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE
+        start, made_of = self.fields[-1].slots.stop if self.fields else 0, tuple(it.index for it in parents)
+        return Layout(
+            (*self.fields, Field(name, side, kind, size, large, len(self.fields), start, width, made_of))
+        )
 
     def hide(self, codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""

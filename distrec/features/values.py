@@ -1,6 +1,6 @@
 """The values of a batch of rows, taken from its columns or else from the side tables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -10,19 +10,36 @@ import pyarrow as pa
 
 from distrec.config import Config, Entity, Feature
 from distrec.errors import InputError
-from distrec.features.columns import Column, as_categories, as_ids, as_numbers, as_sets, naming
+from distrec.features.columns import (
+    Column,
+    as_categories,
+    as_ids,
+    as_lists,
+    as_numbers,
+    as_vectors,
+    as_words,
+    naming,
+)
 from distrec.features.keys import MISSING, KeyIndex
 
 Values: TypeAlias = np.ndarray | pa.LargeListArray
-"""Keys for an ID or a category, floats for a number, lists of keys for a set."""
+"""Keys for an ID or a category, floats for a number, and lists of either for the other kinds."""
 
 
 def feature_values(name: str, feature: Feature, column: Column) -> Values:
     """Reading values that were read before leaves them as they are, so side tables store them read."""
     with naming(f"column {name!r}"):
-        if feature.kind == "set":
-            return as_sets(column, feature.separator)
-        return as_numbers(column) if feature.kind == "number" else as_categories(column)
+        match feature.kind:
+            case "category":
+                return as_categories(column)
+            case "number":
+                return as_numbers(column)
+            case "set" | "sequence":
+                return as_lists(column, feature.separator)
+            case "text":
+                return as_words(column)
+            case "vector":
+                return as_vectors(column, feature.separator)
 
 
 def id_keys(name: str, column: Column) -> np.ndarray:
@@ -79,8 +96,10 @@ def _first_conflict(side: SideTable) -> int | None:
     return None
 
 
-def read_values(config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table) -> dict[str, Values]:
-    """Every ID and feature of the rows. A column of the rows wins over the side table's."""
+def read_values(
+    config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table, only: Container[str] | None = None
+) -> dict[str, Values]:
+    """The IDs and features of the rows. A column of the rows wins over the side table's."""
     values: dict[str, Values] = {}
     stored: dict[str, Column] = {}
     present = set(rows.column_names)
@@ -90,7 +109,10 @@ def read_values(config: Config, side_tables: Mapping[str, SideTable], rows: pa.T
             joined = side_tables[side].rows_of(keys)
             stored |= {name: joined[name] for name in joined.column_names if name not in present}
     for name, feature in config.features.items():
-        values[name] = feature_values(name, feature, stored[name] if name in stored else _column(rows, name))
+        if only is None or name in only:
+            values[name] = feature_values(
+                name, feature, stored[name] if name in stored else _column(rows, name)
+            )
     return values
 
 

@@ -3,6 +3,7 @@
 import os
 from dataclasses import asdict
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
@@ -16,13 +17,16 @@ from distrec.features.encoder import Encoder, load_encoder
 from distrec.models import build_model
 from distrec.models.base import Model
 from distrec.models.scorer import Scale, Scorer
+from distrec.sampling.imputation import Imputer
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
-_DENSE_WEIGHTS = "weights.safetensors"
+_DENSE_WEIGHTS, _IMPUTATION = "weights.safetensors", "imputation.safetensors"
 
 
-def save_dense_weights(model: Model, folder: str) -> None:
+def save_replicated(model: Model, imputer: Imputer, folder: str) -> None:
+    """Save what every worker has a copy of."""
+    storage.write_bytes(f"{folder}/{_IMPUTATION}", safetensors.numpy.save(imputer.donors))
     weights = {name: value.detach().cpu().clone() for name, value in model.state_dict().items()}
     storage.write_bytes(f"{folder}/{_DENSE_WEIGHTS}", safetensors.torch.save(weights))
 
@@ -30,9 +34,10 @@ def save_dense_weights(model: Model, folder: str) -> None:
 def write_bundle(config: Config, prepared: Prepared, weights_folder: str, folder: str) -> None:
     """Gather what preparing and the workers wrote. The manifest comes last, and marks a whole bundle."""
     storage.copy(prepared.encoder_folder, f"{folder}/encoder")
-    storage.copy(f"{weights_folder}/{_DENSE_WEIGHTS}", f"{folder}/{_DENSE_WEIGHTS}")
+    for name in (_DENSE_WEIGHTS, _IMPUTATION):
+        storage.copy(f"{weights_folder}/{name}", f"{folder}/{name}")
     join_parts(build_model(prepared.layout, config.model).table_specs(), weights_folder, f"{folder}/tables")
-    scale = asdict(Scale.of(config.task, prepared.labels))
+    scale = asdict(Scale.of(config, prepared.labels))
     manifest = {"format_version": FORMAT_VERSION, "scale": scale, "config": config.model_dump()}
     storage.write_json(f"{folder}/{MANIFEST}", manifest)
 
@@ -50,8 +55,11 @@ def read_bundle(local_folder: str) -> tuple[Encoder, Scorer]:
         model = build_model(encoder.layout, config.model).eval().requires_grad_(False)
         model.load_state_dict(safetensors.torch.load_file(f"{local_folder}/{_DENSE_WEIGHTS}"))
         tables = map_tables(model.table_specs(), f"{local_folder}/tables")
+        donors = safetensors.numpy.load_file(f"{local_folder}/{_IMPUTATION}")
     except InputError:
         raise
     except (OSError, EOFError, KeyError, ValueError, SafetensorError) as error:
         raise InputError(f"The model in {local_folder} is damaged or partly copied: {error}") from None
-    return encoder, Scorer(model, tables, Scale(**manifest["scale"]), torch.device("cpu"))
+    return encoder, Scorer(
+        model, tables, Scale(**manifest["scale"]), torch.device("cpu"), Imputer(encoder.layout, donors)
+    )

@@ -50,7 +50,7 @@ class TrainedModel:
 
     def score(self, codes: np.ndarray) -> np.ndarray:
         batches = (codes[start : start + SCORING_ROWS] for start in range(0, len(codes), SCORING_ROWS))
-        scores = np.concatenate([self.scorer.score(batch, self.scorer.fetch(batch)) for batch in batches])
+        scores = np.concatenate([self.scorer.score(batch) for batch in batches])
         return probabilities(scores) if self.config.task == "click" else scores
 
     def _as_table(self, rows: Any) -> pa.Table:

@@ -3,18 +3,20 @@
 Equation numbers are the paper's. docs/models.md lists where this departs from it.
 """
 
-from itertools import pairwise
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
 from distrec.config import ModelSettings
 from distrec.embeddings.tables import INITIAL_DEVIATION
-from distrec.features.layout import Field, Layout
+from distrec.features.layout import UNKNOWN, Field, Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
-from distrec.models.blocks.fields import Fields, LargeField
+from distrec.models.blocks.direct import LargeField
+from distrec.models.blocks.fields import Fields
 from distrec.models.blocks.folding import FoldedLinear
+from distrec.models.blocks.layers import LaterLayers
 from distrec.models.blocks.rules import LayerNorm, dot, gate
 
 ATTENTION_WIDTH = 16
@@ -25,31 +27,30 @@ class Side(nn.Module):
 
     def __init__(self, id_field: Field, features: list[Field], settings: ModelSettings) -> None:
         super().__init__()
-        self.dropout = settings.dropout
+        self.dropout, self.linear = settings.dropout, settings.linear
         self.id = LargeField(id_field, settings.dim)
         self.features = Fields(features, settings.dim)
         widths = [*settings.hidden, settings.dim]
-        self.first_layer = FoldedLinear(self.features, widths[0])
-        self.later_layers = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(widths))
-        self.norms = nn.ModuleList(LayerNorm(width, eps=1e-3) for width in widths)
+        self.first_layer = FoldedLinear(self.features, widths[0], pairs=settings.bi_interaction)
+        self.later_layers = LaterLayers(widths, settings.dropout)
+        self.norm = LayerNorm(settings.dim)
         # At unit scale, the product of two content vectors would start far larger than any label.
-        nn.init.constant_(self.norms[-1].weight, 0.1)  # type: ignore[arg-type]
+        nn.init.constant_(self.norm.weight, 1.6 / settings.dim**0.5)
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The CF vector [B, k], the content vector [B, k], and the ID's bias plus linear weights [B]."""
         identity, features = self.id(batch), self.features(batch)
         collaborative = identity.vector
         if batch.noise:  # Cold sampling shows attention what an untrained vector looks like.
-            cold = 1 - self.id.known(batch)
+            cold = batch.codes[:, self.id.spec.field.slots] == UNKNOWN
             collaborative = torch.addcmul(
                 collaborative, cold * INITIAL_DEVIATION, batch.noise.normal(collaborative)
             )
 
-        content = self.first_layer(features)  # Eq. 5, and the first fully connected layer.
-        for norm, layer in zip(self.norms, self.later_layers, strict=False):
-            content = layer(batch.dropout(norm(content).relu(), self.dropout))
-        content = self.norms[-1](batch.dropout(content, self.dropout))
-        return batch.dropout(collaborative, self.dropout), content, identity.weight + features.linear
+        content = self.later_layers(self.first_layer(features), batch)  # Eq. 5, and the layers above it.
+        content = self.norm(batch.dropout(content, self.dropout))
+        linear = identity.weight + features.linear if self.linear else identity.weight
+        return batch.dropout(collaborative, self.dropout), content, linear
 
 
 class Attention(nn.Module):
@@ -72,11 +73,19 @@ class Attention(nn.Module):
 
 
 class CCCC(Model):
+    defaults: ClassVar[dict[str, Any]] = {
+        "train.optimizer": "adagrad",
+        "train.table_learning_rate": 0.1,
+        "train.patience": 5,
+    }
+    prior = 5.6
+    layers_share_of_l2 = 1.0
+
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
         self.user, self.item = (Side(field, layout.features(field.side), settings) for field in layout.ids)
         self.attention = Attention(settings)
-        self.context = Fields(layout.features("context", "cross"), dim=0)
+        self.context = Fields(layout.features("context", "cross") if settings.linear else [], dim=0)
         self.bias = nn.Parameter(torch.zeros(()))
         self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)  # Eq. 12
 

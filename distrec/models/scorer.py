@@ -1,15 +1,17 @@
 """A model with all else that turns codes into scores."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from distrec.config import Config
 from distrec.data.prepared import Labels
 from distrec.embeddings.tables import Tables
 from distrec.models.base import Model
-from distrec.models.blocks.batch import Batch, Fetched, fetch, to_device
+from distrec.models.blocks.batch import Batch, fetch, to_device
 
 # Large enough to spread the cost of folding, and small enough to stay in a CPU's cache.
 SCORING_ROWS = 8192
@@ -21,11 +23,14 @@ class Scale:
 
     centre: float
     spread: float
+    correction: float = 0.0
+    """Dropping negatives raised the odds in the training rows. Outside training, this lowers them again."""
 
     @classmethod
-    def of(cls, task: str, labels: Labels) -> "Scale":
-        if task == "click":
-            return cls(math.log(labels.mean / (1 - labels.mean)), 1.0)
+    def of(cls, config: Config, labels: Labels) -> "Scale":
+        if config.task == "click":
+            negatives = config.data.keep_negatives * config.data.logged_negatives.get("train", 1)
+            return cls(math.log(labels.mean / (1 - labels.mean)), 1.0, math.log(negatives))
         return cls(labels.mean, labels.deviation or 1.0)
 
 
@@ -35,16 +40,19 @@ class Scorer:
     tables: Tables
     scale: Scale
     device: torch.device
+    impute: Callable[[np.ndarray], np.ndarray]
+    """Gives codes with whatever stands in for their missing values."""
 
     @torch.no_grad()
-    def fetch(self, codes: np.ndarray) -> dict[str, Fetched]:
-        return fetch(self.tables, codes, self.device)
+    def batch(self, codes: np.ndarray, presence: torch.Tensor | None = None) -> Batch:
+        codes = self.impute(codes)
+        return Batch(to_device(codes, self.device), fetch(self.tables, codes, self.device), presence=presence)
 
     @torch.no_grad()
-    def score(self, codes: np.ndarray, fetched: dict[str, Fetched]) -> np.ndarray:
+    def score(self, codes: np.ndarray) -> np.ndarray:
         """A logit or a rating for each row."""
-        outputs = self.model(Batch(to_device(codes, self.device), fetched))[0]
-        return outputs.cpu().numpy().astype(np.float64) * self.scale.spread + self.scale.centre
+        outputs = self.model.heads(self.batch(codes))[0].cpu().numpy().astype(np.float64)
+        return outputs * self.scale.spread + (self.scale.centre + self.scale.correction)
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:

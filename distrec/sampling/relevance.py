@@ -5,7 +5,7 @@ import torch
 
 from distrec.data.records import Records
 from distrec.features.layout import Layout
-from distrec.models.blocks.batch import Batch, to_device
+from distrec.models.blocks.batch import to_device
 from distrec.models.blocks.rules import explaining
 from distrec.models.scorer import Scorer
 from distrec.workers import Workers
@@ -14,9 +14,9 @@ from distrec.workers import Workers
 def relevance(scorer: Scorer, layout: Layout, codes: np.ndarray) -> torch.Tensor:
     """Signed relevance [rows, fields]. With what the biases account for, a row's sums to its output."""
     presence = torch.ones(len(codes), len(layout.fields), device=scorer.device, requires_grad=True)
-    batch = Batch(to_device(codes, scorer.device), scorer.fetch(codes), presence=presence)
+    batch = scorer.batch(codes, presence)
     with torch.enable_grad(), explaining():
-        return torch.autograd.grad(scorer.model(batch)[0].sum(), presence)[0]
+        return torch.autograd.grad(scorer.model.heads(batch)[0].sum(), presence)[0]
 
 
 def importance(
@@ -24,9 +24,9 @@ def importance(
 ) -> np.ndarray:
     """The paper's l_f: each field's share of the absolute relevance, over all workers' rows."""
     by_field = relevance(scorer, layout, rows.codes)
-    for cross in layout.fields:
-        if cross.parents:  # Hiding any parent hides the cross, so they share its relevance.
-            by_field[:, cross.parents] += by_field[:, cross.index, None] / len(cross.parents)
+    for made in layout.fields:
+        if made.parents:  # Hiding any parent hides it, so they share its relevance.
+            by_field[:, made.parents] += by_field[:, made.index, None] / len(made.parents)
     totals = workers.add_up(to_device(rows.weights, scorer.device) @ by_field.abs())
     shares = np.nan_to_num(totals.cpu().numpy().astype(np.float64)[fields], posinf=0) + 1e-12
     shares = shares / shares.sum() + 1e-5

@@ -1,21 +1,34 @@
-"""The settings that follow from the data when a config leaves them open."""
+"""The settings that a config leaves open: each model's own, and those that follow from the data."""
 
 import math
+from typing import Any
 
-from distrec.config import Config
+from distrec.config import Config, load_config
+from distrec.models import model_class
 
-# A prior of fixed strength weighs against the mean loss by one over the rows.
-L2_PRIOR = 8.0
 STEPS_PER_EPOCH, SMALLEST_BATCH, LARGEST_BATCH = 64, 128, 4096
-ROWS_TO_TRAIN_ON, MOST_EPOCHS = 20_000_000, 30
+ROWS_TO_TRAIN_ON, MOST_EPOCHS = 20_000_000, 40
+LEARNING_RATES = {"adagrad": 0.05, "adam": 0.004}
+
+
+def with_model_defaults(config: Config) -> Config:
+    config = _filled(config, model_class(config.model.name).defaults)
+    return _filled(config, {"train.learning_rate": LEARNING_RATES[config.train.optimizer]})
 
 
 def resolve(config: Config, training_rows: int) -> Config:
     batch_size = 1 << int(math.log2(max(training_rows / STEPS_PER_EPOCH, 1)))
-    defaults = {
-        "batch_size": min(max(batch_size, SMALLEST_BATCH), LARGEST_BATCH),
-        "epochs": min(math.ceil(ROWS_TO_TRAIN_ON / training_rows), MOST_EPOCHS),
-        "l2": float(f"{L2_PRIOR / training_rows:.2g}"),
+    from_rows = {
+        "train.batch_size": min(max(batch_size, SMALLEST_BATCH), LARGEST_BATCH),
+        "train.epochs": min(math.ceil(ROWS_TO_TRAIN_ON / training_rows), MOST_EPOCHS),
+        "train.l2": float(f"{model_class(config.model.name).prior / training_rows:.2g}"),
     }
-    unset = {key: value for key, value in defaults.items() if getattr(config.train, key) is None}
-    return config.model_copy(update={"train": config.train.model_copy(update=unset)})
+    return _filled(with_model_defaults(config), from_rows)
+
+
+def _filled(config: Config, defaults: dict[str, Any]) -> Config:
+    settings = config.model_dump(exclude_unset=True)
+    for key, value in defaults.items():
+        section, name = key.split(".")
+        settings.setdefault(section, {}).setdefault(name, value)
+    return load_config(settings)

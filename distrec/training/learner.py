@@ -7,41 +7,48 @@ import torch
 from distrec.config import Config
 from distrec.data.batches import BatchPlan
 from distrec.data.prepared import Prepared
+from distrec.data.pretrained import read_pretrained
 from distrec.data.records import Records
 from distrec.data.shards import first_rows
 from distrec.embeddings.choice import build_tables
-from distrec.embeddings.tables import initialise
+from distrec.embeddings.tables import RowWiseAdagrad, initialise, start_from
 from distrec.models import build_model
 from distrec.models.blocks.batch import Batch, fetch, to_device
 from distrec.models.blocks.noise import Noise
 from distrec.models.scorer import Scale, Scorer
+from distrec.sampling.imputation import Imputer
 from distrec.sampling.relevance import importance
 from distrec.sampling.sampler import Sampler
 from distrec.sampling.schedule import RAMP_STAGES, stage_at
 from distrec.training.losses import LOSSES
 from distrec.training.optimiser import DenseOptimiser
+from distrec.training.sparse_l2 import SparseL2
 from distrec.workers import Workers
 
 # Relevance is estimated on one row for this many that a stage trains on, within these bounds.
 ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 48, 1024, 16_384
+EPSILON_ROWS = 0.2
 
 
 class Learner:
     def __init__(self, config: Config, prepared: Prepared, workers: Workers) -> None:
         """The config must have been resolved."""
         train, device = config.train, workers.device
-        assert train.batch_size and train.epochs and train.l2 is not None
         self.epochs, self.layout, self._workers = train.epochs, prepared.layout, workers
         blocks = prepared.parts["train"]
         self.plan = BatchPlan(blocks, self.layout, train.batch_size, train.seed, workers.rank, workers.count)
 
         self.model = build_model(self.layout, config.model, train.seed).to(device).eval()
-        self.tables = build_tables(
-            self.model.table_specs(), train.learning_rate, workers, self.plan.local_size
-        )
+        # The loss is a mean, so this epsilon gives one row's evidence the same step at any batch size.
+        optimiser = RowWiseAdagrad(train.table_learning_rate, EPSILON_ROWS * self.plan.steps / self.plan.rows)
+        self.tables = build_tables(self.model.table_specs(), optimiser, workers, self.plan.local_size)
         initialise(self.tables, train.seed)
-        self.optimiser = DenseOptimiser(self.model, train.learning_rate, train.l2, workers)
-        self.scorer = Scorer(self.model, self.tables, Scale.of(config.task, prepared.labels), device)
+        for field in self.layout.ids:
+            for codes, vectors in read_pretrained(prepared.pretrained_folder(field.side)):
+                start_from(self.tables, field, torch.from_numpy(codes), torch.from_numpy(vectors))
+        self.optimiser = DenseOptimiser(self.model, train, workers)
+        self.imputer = Imputer.fit(self.layout, config.sampling.impute, blocks)
+        self.scorer = Scorer(self.model, self.tables, Scale.of(config, prepared.labels), device, self.imputer)
 
         self._loss = LOSSES[config.task]
         self._head_weights = torch.tensor(self.model.head_weights, device=device)
@@ -49,37 +56,26 @@ class Learner:
         self._noise = Noise(train.seed, self.plan.first_position, device)
         self._sampler = Sampler(self.layout, config.sampling, train.seed)
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
-        # A sparse table's row is touched only when it occurs. Sharing an epoch's penalty among a row's
-        # occurrences gives the same objective as penalising every row at every step.
-        self._l2_by_row = {
-            name: to_device(
-                2 * train.l2 * self.plan.steps * (counts > 0) / counts.clip(min=1), device
-            ).float()
-            for name, counts in prepared.occurrences().items()
-        }
+        self._penalty = SparseL2(train.l2, self.plan.steps, self.tables.specs, prepared.occurrences(), device)
 
     def step(self, rows: Records, step: int) -> torch.Tensor:
         """Train on this worker's rows of global batch `step`. Returns its part of the prediction's loss."""
         device = self._workers.device
         self._sampler.enter_stage(stage_at(step, self.plan.steps, self.epochs), self._importance)
-        shown = self.layout.hide(rows.codes, self._sampler.hidden(step, self.plan.first_position, len(rows)))
-        fetched = fetch(self.tables, rows.codes, device)
+        codes = self.imputer(rows.codes)
+        shown = self.layout.hide(codes, self._sampler.hidden(step, self.plan.first_position, len(rows)))
+        fetched = fetch(self.tables, codes, device)
         for table in fetched.values():
             table.rows.requires_grad_()
         self._noise.begin(step)
 
-        outputs = self.model.train()(Batch(to_device(shown, device), fetched, self._noise))
+        outputs = self.model.train().heads(Batch(to_device(shown, device), fetched, self._noise))
         self.model.eval()
         labels, weights = to_device(rows.labels, device), to_device(rows.weights / self._batch_weight, device)
         losses = self._loss(outputs, labels, weights, self.scorer.scale, self._workers)
         losses.backward(self._head_weights)
 
-        gradients = []
-        for name, table in fetched.items():
-            gradient = torch.zeros_like(table.rows) if table.rows.grad is None else table.rows.grad
-            penalty = self._l2_by_row[name].index_select(0, table.codes)
-            gradients.append(gradient.addcmul_(table.rows.detach(), penalty[:, None]))
-        self.tables.update(gradients)
+        self.tables.update(self._penalty.gradients(fetched))
         self.optimiser.step(step)
         return losses[0].detach()
 

@@ -18,7 +18,7 @@ from distrec.errors import InputError
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.evaluation.metrics import Figures
 from distrec.evaluation.scenarios import SCENARIOS
-from distrec.inference.bundle import save_dense_weights
+from distrec.inference.bundle import save_replicated
 from distrec.progress import Progress
 from distrec.training.learner import Learner
 from distrec.workers import Workers
@@ -63,7 +63,7 @@ class _Run:
             restore_parts(learner.tables, self.job.weights_folder)
         learner.optimiser.values.copy_(self.best_values)
         if self.workers.rank == 0:
-            save_dense_weights(learner.model, self.job.weights_folder)
+            save_replicated(learner.model, learner.imputer, self.job.weights_folder)
 
         rows, epochs = learner.plan.rows, len(self.history)
         return {
@@ -101,7 +101,7 @@ class _Run:
         if "valid" in self.job.prepared.parts and learner.epochs > 1:
             with learner.optimiser.using(learner.optimiser.average):
                 figures = self._evaluate("valid", STOPPING_SCENARIOS)
-            entry["valid"] = figures
+            entry["valid"] = figures = {name: figures[name] for name in STOPPING_SCENARIOS}
             losses = [it[LOSS_METRIC[self.job.config.task]] for it in figures.values()]
             loss = None if None in losses else sum(filter(None, losses)) / len(losses)
             shown = {key: figures["as_is"].get(key) for key in ("logloss", "auc", "rmse")}

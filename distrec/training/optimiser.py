@@ -1,4 +1,4 @@
-"""Adagrad with exact L2 for the replicated parameters, and their running average."""
+"""Adagrad or Adam with exact L2 for the replicated parameters, and their running average."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,11 +6,14 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from distrec.config import Train
+from distrec.models.base import Model
 from distrec.workers import Workers
 
-FIRST_SQUARES = 1e-8
-# The average leans on about the last ninth of the steps so far, whatever the length of the run.
-AVERAGE_LEAN = 8
+ADAGRAD_FLOOR = 1e-8
+ADAM_FLOOR, ADAM_MOMENTUM, ADAM_MEMORY = 1e-16, 0.9, 0.999
+# The average leans on about the last quarter of the steps so far, whatever the length of the run.
+AVERAGE_LEAN = 3
 # L2 shrinks an unused weight for ever. Below this it is zero, before it slows the CPU as a denormal.
 NEGLIGIBLE = 1e-12
 
@@ -18,24 +21,30 @@ NEGLIGIBLE = 1e-12
 class DenseOptimiser:
     """All parameters become views of one vector, so a step is one collective and a few operations."""
 
-    def __init__(self, model: nn.Module, learning_rate: float, l2: float, workers: Workers) -> None:
-        self._learning_rate, self._l2, self._workers = learning_rate, l2, workers
+    def __init__(self, model: Model, settings: Train, workers: Workers) -> None:
+        self._settings, self._workers = settings, workers
         parameters = list(model.parameters())
         self.values = nn.utils.parameters_to_vector(parameters).detach()
         self.average = self.values.clone()
-        self._gradient, self._squares = (
-            torch.zeros_like(self.values),
-            torch.full_like(self.values, FIRST_SQUARES),
-        )
+        self._gradient, self._momentum, self._squares = (torch.zeros_like(self.values) for _ in range(3))
         sizes = [parameter.numel() for parameter in parameters]
+        shares = torch.tensor(model.l2_shares()).repeat_interleave(torch.tensor(sizes))
+        self._l2 = 2 * settings.l2 * shares.to(self.values.device)
         views = zip(parameters, self.values.split(sizes), self._gradient.split(sizes), strict=True)
         for parameter, values, gradient in views:
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
 
     def step(self, step: int) -> None:
-        gradient = self._workers.add_up(self._gradient).add_(self.values, alpha=2 * self._l2)
-        self._squares.addcmul_(gradient, gradient)
-        self.values.addcmul_(gradient, self._squares.rsqrt(), value=-self._learning_rate)
+        gradient = self._workers.add_up(self._gradient).addcmul_(self.values, self._l2)
+        rate = self._settings.learning_rate
+        if self._settings.optimizer == "adam":
+            direction, floor = self._momentum.lerp_(gradient, 1 - ADAM_MOMENTUM), ADAM_FLOOR
+            self._squares.mul_(ADAM_MEMORY).addcmul_(gradient, gradient, value=1 - ADAM_MEMORY)
+            rate *= (1 - ADAM_MEMORY ** (step + 1)) ** 0.5 / (1 - ADAM_MOMENTUM ** (step + 1))
+        else:
+            direction, floor = gradient, ADAGRAD_FLOOR
+            self._squares.addcmul_(gradient, gradient)
+        self.values.addcmul_(direction, (self._squares + floor).rsqrt_(), value=-rate)
         torch.hardshrink(self.values, NEGLIGIBLE, out=self.values)
         self.average.lerp_(self.values, (AVERAGE_LEAN + 1) / (step + AVERAGE_LEAN + 1))
         gradient.zero_()

@@ -25,7 +25,7 @@ class RunFolder:
         self.path, self._config = config.output, config
         self._data_digest = _digest(sources.versions)
         shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
-        self._prepared_name = _digest(FORMAT_VERSION, sources.versions, shaping)
+        self._prepared_name = _digest(FORMAT_VERSION, sources.versions, shaping, config.model.track_records)
         self.prepared = f"{self.path}/_prepared/{self._prepared_name}"
         self._weights = f"{self.path}/checkpoints/best"
 

@@ -7,10 +7,9 @@ from distrec.config import Config, ConfigSource, load_config
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import find_sources
-from distrec.models import model_class
 from distrec.progress import Progress, show_progress
 from distrec.runtime import check_output_outlives_job, start_runtime
-from distrec.training.defaults import resolve
+from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.loop import Job
 from distrec.workflows.run_folder import RunFolder
 
@@ -29,7 +28,7 @@ def train(
 
 def _train(config: Config, overwrite: bool, progress: Progress) -> dict[str, Any]:
     # All that can be refused quickly is refused before Ray starts and before anything is written.
-    model_class(config.model.name)
+    config = with_model_defaults(config)
     check_output_outlives_job(config.output)
     sources = find_sources(config)
     run = RunFolder(config, sources)

@@ -12,12 +12,14 @@ from distrec.models.blocks.noise import Noise
 
 @dataclass(frozen=True)
 class Fetched:
-    """Rows of one large table: one for each row of the batch or, for a set, for each member."""
+    """Rows of one large table: one for each row of the batch or, for a list, for each distinct member."""
 
     codes: torch.Tensor
     rows: torch.Tensor
-    owners: torch.Tensor | None
-    """For a set, the row of the batch that each member is in."""
+    places: torch.Tensor | None = None
+    """For a list: which of `rows` each slot holds, [B, slots]."""
+    uses: torch.Tensor | None = None
+    """For a list: how many slots hold each of `rows`."""
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,19 @@ class Batch:
 
 def fetch(tables: Tables, codes: np.ndarray, device: torch.device) -> dict[str, Fetched]:
     """The large tables' rows for codes [rows, slots] that nothing has hidden yet."""
-    wanted: list[torch.Tensor] = []
-    owners: list[torch.Tensor | None] = []
-    for spec in tables.specs:
-        slots = codes[:, spec.field.slots]
-        if spec.field.width == 1:
-            wanted.append(to_device(np.maximum(slots[:, 0], UNKNOWN), device))
-            owners.append(None)
-        else:
-            filled = np.nonzero(slots > UNKNOWN)
-            wanted.append(to_device(slots[filled], device))
-            owners.append(to_device(filled[0], device))
-    found = zip(tables.specs, wanted, tables.fetch(wanted), owners, strict=True)
-    return {spec.field.name: Fetched(own, rows, owner) for spec, own, rows, owner in found}
+    wanted = [[to_device(it, device) for it in _wanted(codes[:, spec.field.slots])] for spec in tables.specs]
+    found = zip(tables.specs, wanted, tables.fetch([own[0] for own in wanted]), strict=True)
+    return {spec.field.name: Fetched(own[0], rows, *own[1:]) for spec, own, rows in found}
+
+
+def _wanted(slots: np.ndarray) -> list[np.ndarray]:
+    if slots.shape[1] == 1:
+        return [np.maximum(slots[:, 0], UNKNOWN)]
+    filled, places = slots > UNKNOWN, np.zeros(slots.shape, np.int32)
+    # Row 0 is always fetched, for the empty slots to point at.
+    distinct, inverse, uses = np.unique(np.append(slots[filled], np.int32(UNKNOWN)), False, True, True)
+    places[filled] = inverse[:-1]
+    return [distinct, places, uses.astype(np.float32)]
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

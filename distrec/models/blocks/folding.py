@@ -17,30 +17,38 @@ from distrec.models.blocks.rules import product
 
 
 class FoldedLinear(nn.Module):
-    def __init__(self, fields: Fields, width: int) -> None:
+    """Reads the fields' own vectors if `singles`, and their bi-interaction if `pairs`."""
+
+    def __init__(self, fields: Fields, width: int, singles: bool = True, pairs: bool = True) -> None:
         super().__init__()
-        self.field_weights = nn.Parameter(
-            torch.randn(len(fields.fields), fields.dim, width) * INITIAL_DEVIATION
-        )
-        self.pair_weights = nn.Parameter(torch.randn(fields.dim, width) * INITIAL_DEVIATION)
-        self.bias = nn.Parameter(torch.randn(width) * INITIAL_DEVIATION)
+        self.field_weights = _weights(len(fields.fields), fields.dim, width) if singles else None
+        self.pair_weights = _weights(fields.dim, width) if pairs else None
+        self.bias = _weights(width)
 
     def forward(self, lookup: Lookup) -> torch.Tensor:
-        half_pair_weights = self.pair_weights / 2
-        output = lookup.pool(self._fold(lookup.source, half_pair_weights)) + self.bias
-        squares = product(lookup.total, lookup.total)
-        for place, values in lookup.large.items():
-            output = torch.addmm(output, values.vector, self.field_weights[place])
-            squares = squares - values.squares()
-        return torch.addmm(output, squares, half_pair_weights)
+        output = lookup.pool(self._fold(lookup.source)) + self.bias
+        if self.field_weights is not None:
+            for place, values in lookup.direct.items():
+                output = torch.addmm(output, values.vector, self.field_weights[place])
+        if self.pair_weights is not None:
+            squares = product(lookup.total, lookup.total)
+            for values in lookup.direct.values():
+                squares = squares - values.squares()
+            output = torch.addmm(output, squares, self.pair_weights / 2)
+        return output
 
-    def _fold(self, fields: Fields, half_pair_weights: torch.Tensor) -> torch.Tensor:
-        folded = -fields.vectors.square() @ half_pair_weights
-        if not fields.blocks:
+    def _fold(self, fields: Fields) -> torch.Tensor:
+        if self.field_weights is not None and fields.blocks:
+            vectors = fields.vectors.split([count * rows for count, rows in fields.blocks])
+            weights = self.field_weights.split([count for count, _ in fields.blocks])
+            blocks = zip(vectors, weights, strict=True)
+            folded = torch.cat([e.view(len(w), -1, fields.dim).bmm(w).flatten(0, 1) for e, w in blocks])
+        else:
+            folded = fields.vectors.new_zeros(len(fields.vectors), len(self.bias))
+        if self.pair_weights is None:
             return folded
-        vectors = fields.vectors.split([count * rows for count, rows in fields.blocks])
-        weights = self.field_weights.split([count for count, _ in fields.blocks])
-        products = [
-            e.view(len(w), -1, fields.dim).bmm(w).flatten(0, 1) for e, w in zip(vectors, weights, strict=True)
-        ]
-        return folded + torch.cat(products)
+        return torch.addmm(folded, fields.vectors.square(), self.pair_weights / -2)
+
+
+def _weights(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * INITIAL_DEVIATION)

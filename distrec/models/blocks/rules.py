@@ -42,6 +42,9 @@ def gate(weights: torch.Tensor) -> torch.Tensor:
 class LayerNorm(nn.LayerNorm):
     """Its divisor counts as a gate, which leaves a linear layer."""
 
+    def __init__(self, width: int) -> None:
+        super().__init__(width, eps=1e-3)
+
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         if not _explaining.get():
             return super().forward(values)

@@ -1,0 +1,131 @@
+"""Adding up the training labels behind the track records, fold by fold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from distrec.config import Config
+from distrec.data.prepared import Labels
+from distrec.data.targets import read_labels, read_times, read_weights
+from distrec.features import track_records
+from distrec.features.crosses import MOST_COMBINATIONS, cross_size
+from distrec.features.encoder import Encoder, LeftOut
+from distrec.features.layout import Layout
+from distrec.features.selection import most_telling
+from distrec.features.track_records import FOLDS, TrackRecord, record_keys
+from distrec.features.values import Values, read_values
+from distrec.hashing import random_bits
+
+
+@dataclass(frozen=True)
+class Folding:
+    """Folds are stretches of time or else pairs of user and item, so a burst or a repeat stays in one."""
+
+    config: Config
+    time_edges: np.ndarray | None
+
+    @classmethod
+    def of(cls, config: Config, times: np.ndarray) -> "Folding":
+        edges = np.quantile(times, np.arange(1, FOLDS) / FOLDS, method="lower")
+        return cls(config, edges if len(np.unique(edges)) >= FOLDS // 2 else None)
+
+    def folds(self, rows: pa.Table, values: dict[str, Values]) -> np.ndarray:
+        if self.time_edges is not None:
+            return np.searchsorted(self.time_edges, read_times(self.config, rows))
+        pairs = random_bits(values[self.config.user.id], "fold") + values[self.config.item.id].view(np.uint64)
+        return (random_bits(pairs, "fold") % np.uint64(FOLDS)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One batch's part in the records: for each, the cells (key, fold) that it touches, and their sums."""
+
+    rows: int
+    labels: Labels
+    cells: dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class FoldSums:
+    folding: Folding
+    sums: dict[str, np.ndarray]
+    """For each record, [keys, folds, 2]."""
+
+    def left_out(self, rows: pa.Table, values: dict[str, Values], training: np.ndarray) -> LeftOut:
+        folds = self.folding.folds(rows, values)
+        return lambda field, keys: self.sums[field.name][keys, folds] * training[:, None]
+
+
+@dataclass(frozen=True)
+class RecordPlan:
+    """A record for each user and item, and one for each in the context that tells most about the label."""
+
+    keys: Encoder
+    """Encodes the few columns that the records are kept by."""
+    records: dict[str, tuple[int, list[str]]]
+    """Each record's number of keys, and its columns."""
+    folding: Folding
+
+    @classmethod
+    def of(
+        cls, encoder: Encoder, rows: int, sample: dict[str, np.ndarray], labels: np.ndarray, folding: Folding
+    ) -> "RecordPlan":
+        contexts = {field.name: field for field in encoder.layout.given("context") if field.name in sample}
+        best = most_telling({name: encoder.codings[name].codes(sample[name]) for name in contexts}, labels)
+        layout, records = Layout(()), {}
+        for field in encoder.layout.ids + ([contexts[best]] if best else []):
+            layout = layout.plus(field.name, field.side, field.kind, field.size)
+        for own in layout.ids:
+            records[f"record of {own.name}"] = (own.size, [own.name])
+            if best and own.size <= MOST_COMBINATIONS // 4:
+                records[f"record of {own.name} x {best}"] = (
+                    cross_size([own, contexts[best]], rows),
+                    [own.name, best],
+                )
+        return cls(replace(encoder, layout=layout, side_tables={}), records, folding)
+
+    @property
+    def columns(self) -> list[str]:
+        return [field.name for field in self.keys.layout.fields]
+
+    def tally(self, rows: pa.Table) -> Tally:
+        """`rows` are training rows."""
+        config, by_name = self.keys.config, {field.name: field for field in self.keys.layout.fields}
+        values = read_values(config, {}, rows, self.columns)
+        codes, folds = self.keys.encode(values), self.folding.folds(rows, values)
+        labels, weights = read_labels(config, rows), read_weights(config, rows)
+        cells = {}
+        for name, (size, columns) in self.records.items():
+            keys = record_keys(size, [by_name[column] for column in columns], codes).astype(np.int64)
+            distinct, inverse = np.unique(keys * FOLDS + folds, return_inverse=True)
+            cells[name] = (
+                distinct,
+                np.stack([np.bincount(inverse, it) for it in (weights, weights * labels)], 1),
+            )
+        return Tally(rows.num_rows, Labels.of(labels, weights), cells)
+
+    def add_up(self, encoder: Encoder, tallies: Iterable[Tally]) -> tuple[Encoder, FoldSums]:
+        """The encoder with the records added, and what training rows must take out of them again."""
+        rows, labels = 0, Labels()
+        sums: dict[str, np.ndarray] = {
+            name: np.zeros((size * FOLDS, 2)) for name, (size, _) in self.records.items()
+        }
+        for tally in tallies:
+            rows, labels = rows + tally.rows, labels + tally.labels
+            for name, (cells, own) in tally.cells.items():
+                sums[name][cells] += own
+        labels.check_learnable(encoder.config)
+
+        layout, codings = encoder.layout, dict(encoder.codings)
+        by_name = {field.name: field for field in layout.fields}
+        for name, (size, columns) in self.records.items():
+            sums[name][:, 1] -= labels.mean * sums[name][:, 0]
+            sums[name] *= rows / labels.weight
+            sums[name] = sums[name].astype(np.float32).reshape(size, FOLDS, 2)
+            clicks = encoder.config.task == "click"
+            codings[name] = TrackRecord(sums[name].sum(1), labels.mean, labels.deviation or 1.0, clicks)
+            parents = [by_name[column] for column in columns]
+            layout = layout.plus(name, parents[0].side, "record", 2, track_records.WIDTH, parents)
+        return replace(encoder, layout=layout, codings=codings), FoldSums(self.folding, sums)

@@ -1,0 +1,67 @@
+"""Choosing crosses, and the context of track records, on a sample of the training rows."""
+
+from itertools import combinations
+
+import numpy as np
+
+from distrec.features.layout import UNKNOWN
+
+MOST_CROSSES = 8
+MOST_CANDIDATES = 48
+_SHRINKAGE_ROWS = 20
+# Standard errors by which a gain must clear zero. It is high because a thousand pairs are tried.
+_SURE = 4.0
+
+Codes = dict[str, np.ndarray]
+
+
+def most_telling(codes: Codes, labels: np.ndarray) -> str | None:
+    """The field that predicts the label best on its own, if any surely does."""
+    gains = {name: _gain(own, labels - labels.mean()) for name, own in codes.items()}
+    return max((name for name in gains if gains[name] > 0), key=gains.__getitem__, default=None)
+
+
+def choose_crosses(codes: Codes, labels: np.ndarray) -> list[list[str]]:
+    """The pairs that best predict what an additive model of the single fields leaves over."""
+    codes = {
+        name: np.unique(np.append(own, UNKNOWN), return_inverse=True)[1][:-1] for name, own in codes.items()
+    }
+    left = labels - labels.mean()
+    effects = {name: np.zeros(len(labels)) for name in codes}
+    for _ in range(3):
+        for name, own in codes.items():
+            left += effects[name]
+            effects[name] = _cell_means(own, left)[own]
+            left -= effects[name]
+    candidates = sorted(codes, key=lambda name: -effects[name].var())[:MOST_CANDIDATES]
+    pairs = list(combinations([name for name in codes if name in candidates], 2))
+    gains = {pair: _gain(_cells(codes[pair[0]], codes[pair[1]]), left) for pair in pairs}
+    chosen: list[list[str]] = []
+    for first, second in sorted((pair for pair in pairs if gains[pair] > 0), key=lambda pair: -gains[pair]):
+        cells = _cells(codes[first], codes[second])
+        if (
+            len(chosen) < MOST_CROSSES and _gain(cells, left) > 0
+        ):  # Not if an earlier cross has taken its gain.
+            chosen.append([first, second])
+            left -= _cell_means(cells, left)[cells]
+    return chosen
+
+
+def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    cells = (first * (second.max() + 1) + second) * ((first != UNKNOWN) & (second != UNKNOWN))
+    return cells if cells.max() < 8 * len(cells) else np.unique(cells, return_inverse=True)[1]
+
+
+def _cell_means(cells: np.ndarray, values: np.ndarray, size: int = 0) -> np.ndarray:
+    return np.bincount(cells, values, size) / (np.bincount(cells, minlength=size) + _SHRINKAGE_ROWS)
+
+
+def _gain(cells: np.ndarray, values: np.ndarray) -> float:
+    """The squared error that each half's cell means save on the other half, or zero if that may be luck."""
+    halves, size = (slice(0, None, 2), slice(1, None, 2)), int(cells.max()) + 1
+    saved = []
+    for own, other in (halves, halves[::-1]):
+        guesses = _cell_means(cells[other], values[other], size)[cells[own]]
+        saved.append(guesses * (2 * values[own] - guesses))
+    joined = np.concatenate(saved)
+    return float(joined.mean()) if joined.mean() > _SURE * joined.std() / len(joined) ** 0.5 else 0.0

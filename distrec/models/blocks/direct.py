@@ -1,0 +1,71 @@
+"""Fields whose vectors are worked out row by row, because no small table holds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from distrec.embeddings.tables import INITIAL_DEVIATION, TableSpec
+from distrec.features.layout import UNKNOWN, Field
+from distrec.models.blocks.batch import Batch
+from distrec.models.blocks.pooling import sum_pool
+from distrec.models.blocks.rules import product
+
+
+@dataclass(frozen=True)
+class Direct:
+    """One field of a batch. All is zero in the rows where its value is Unknown."""
+
+    vector: torch.Tensor
+    """[B, dim]"""
+    weight: torch.Tensor
+    """[B]"""
+    member_squares: Callable[[], torch.Tensor] | None = None
+
+    def squares(self) -> torch.Tensor:
+        """The squares of its terms in a bi-interaction, summed. Each member of a set is a term."""
+        return self.member_squares() if self.member_squares else product(self.vector, self.vector)
+
+
+class LargeField(nn.Module):
+    """Asks for a large table, and reads the rows fetched from it. It has no parameters of its own."""
+
+    def __init__(self, field: Field, dim: int) -> None:
+        super().__init__()
+        self.spec = TableSpec(field, dim)
+
+    def forward(self, batch: Batch) -> Direct:
+        field, dim = self.spec.field, self.spec.dim
+        fetched, shown = batch.fetched[field.name], (batch.codes[:, field.slots] > UNKNOWN).float()
+        if field.kind == "sequence":
+            # The latest event is first, and counts most. The sum's size is the same at any length.
+            shown = shown * torch.arange(1, field.width + 1, device=shown.device).rsqrt()
+            shown = shown / shown.norm(dim=1, keepdim=True).clamp(min=1)
+        shown, places = _explained(shown, field, batch), fetched.places
+        rows = fetched.rows * shown if places is None else sum_pool(fetched.rows, places, shown)
+        vector, weight, _ = rows.split([dim, 1, self.spec.width - dim - 1], dim=1)
+        weight = weight[:, 0] * self.spec.weight_unit
+        if places is None or field.kind == "sequence":
+            return Direct(vector, weight)
+        return Direct(vector, weight, lambda: sum_pool(fetched.rows[:, :dim].square(), places, shown))
+
+
+class VectorField(nn.Module):
+    """Projects a feature that is a vector already, such as an image's embedding."""
+
+    def __init__(self, field: Field, dim: int) -> None:
+        super().__init__()
+        self.field, self.dim = field, dim
+        self.projection = nn.Parameter(torch.randn(field.width - 1, dim + 1) * INITIAL_DEVIATION)
+
+    def forward(self, batch: Batch) -> Direct:
+        numbers = batch.codes[:, self.field.slots][:, 1:].view(torch.float32)
+        vector, weight = (_explained(numbers, self.field, batch) @ self.projection).split(
+            [self.dim, 1], dim=1
+        )
+        return Direct(vector, weight[:, 0])
+
+
+def _explained(values: torch.Tensor, field: Field, batch: Batch) -> torch.Tensor:
+    return values if batch.presence is None else values * batch.presence[:, field.index, None]

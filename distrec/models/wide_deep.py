@@ -1,0 +1,35 @@
+"""Wide&Deep: Cheng et al., "Wide & Deep Learning for Recommender Systems"."""
+
+from typing import Any, ClassVar
+
+import torch
+
+from distrec.config import ModelSettings
+from distrec.features.layout import Layout
+from distrec.models.base import Model
+from distrec.models.blocks.batch import Batch
+from distrec.models.blocks.fields import Fields
+from distrec.models.blocks.folding import FoldedLinear
+from distrec.models.blocks.layers import LaterLayers
+
+
+class WideDeep(Model):
+    """A linear model of all fields and crosses, plus a network on the fields' vectors side by side."""
+
+    defaults: ClassVar[dict[str, Any]] = {"model.hidden": [64]}
+    reads_pairs: ClassVar[bool] = False
+
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__()
+        self.fields = Fields(layout.inputs, settings.dim)
+        self.crosses = Fields(layout.features("cross"), dim=0)
+        widths = [*settings.hidden, 1]
+        self.first_layer = FoldedLinear(
+            self.fields, widths[0], singles=not self.reads_pairs, pairs=self.reads_pairs
+        )
+        self.later_layers = LaterLayers(widths, settings.dropout)
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        fields = self.fields(batch)
+        deep = self.later_layers(self.first_layer(fields), batch)[:, 0]
+        return fields.linear + self.crosses(batch).linear + deep
