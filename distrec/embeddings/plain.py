@@ -68,7 +68,7 @@ def step_on_cpu(
     _step(weights.numpy(), squares.numpy(), pairs, gradients.contiguous().numpy(), rate, epsilon)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _step(
     weights: np.ndarray,
     squares: np.ndarray,
@@ -79,15 +79,16 @@ def _step(
 ) -> None:
     width = weights.shape[1]
     summed = np.zeros(width, np.float32)
-    for at, pair in enumerate(pairs):
-        row, gradient = pair >> 32, gradients[pair & 0xFFFFFFFF]
-        square = np.float32(0)
+    for at in range(len(pairs)):
+        row, source = np.uint32(pairs[at] >> 32), np.uint32(pairs[at])
         for column in range(width):
-            summed[column] += gradient[column]
-            square += summed[column] * summed[column]
+            summed[column] += gradients[source, column]
         if at + 1 == len(pairs) or pairs[at + 1] >> 32 != row:
-            squares[row] += square / width
-            size = np.float32(rate / (np.sqrt(squares[row]) + epsilon))
+            square = np.float32(0)
+            for column in range(width):
+                square += summed[column] * summed[column]
+            squares[row] += square / np.float32(width)
+            size = np.float32(rate) / (np.sqrt(squares[row]) + np.float32(epsilon))
             for column in range(width):
                 weights[row, column] -= size * summed[column]
-                summed[column] = 0
+            summed[:] = 0

@@ -105,4 +105,6 @@ class Layout:
         for field in self.fields:
             if field.parents:
                 hidden[:, field.index] |= hidden[:, field.parents].any(axis=1)
-        return np.where(hidden.take(self.field_of_slot, axis=1), self.blank_row, codes)
+        # Masking bits is several times as fast as np.where, whose branches cannot be predicted.
+        all_ones = -hidden.take(self.field_of_slot, axis=1).view(np.int8)
+        return codes ^ ((codes ^ self.blank_row) & all_ones)

@@ -45,6 +45,9 @@ class Scorer:
 
     @torch.no_grad()
     def batch(self, codes: np.ndarray, presence: torch.Tensor | None = None) -> Batch:
+        """The codes as the model meets them outside training, whose mode it leaves."""
+        if self.model.training:
+            self.model.eval()
         codes = self.impute(codes)
         return Batch(to_device(codes, self.device), fetch(self.tables, codes, self.device), presence=presence)
 

@@ -38,7 +38,7 @@ class Learner:
         blocks = prepared.parts["train"]
         self.plan = BatchPlan(blocks, self.layout, train.batch_size, train.seed, workers.rank, workers.count)
 
-        self.model = build_model(self.layout, config.model, train.seed).to(device).eval()
+        self.model = build_model(self.layout, config.model, train.seed).to(device)
         # The loss is a mean, so this epsilon gives one row's evidence the same step at any batch size.
         optimiser = RowWiseAdagrad(train.table_learning_rate, EPSILON_ROWS * self.plan.steps / self.plan.rows)
         self.tables = build_tables(self.model.table_specs(), optimiser, workers, self.plan.local_size)
@@ -62,6 +62,8 @@ class Learner:
         """Train on this worker's rows of global batch `step`. Returns its part of the prediction's loss."""
         device = self._workers.device
         self._sampler.enter_stage(stage_at(step, self.plan.steps, self.epochs), self._importance)
+        if not self.model.training:
+            self.model.train()
         codes = self.imputer(rows.codes)
         shown = self.layout.hide(codes, self._sampler.hidden(step, self.plan.first_position, len(rows)))
         fetched = fetch(self.tables, codes, device)
@@ -69,8 +71,7 @@ class Learner:
             table.rows.requires_grad_()
         self._noise.begin(step)
 
-        outputs = self.model.train().heads(Batch(to_device(shown, device), fetched, self._noise))
-        self.model.eval()
+        outputs = self.model.heads(Batch(to_device(shown, device), fetched, self._noise))
         labels, weights = to_device(rows.labels, device), to_device(rows.weights / self._batch_weight, device)
         losses = self._loss(outputs, labels, weights, self.scorer.scale, self._workers)
         losses.backward(self._head_weights)

@@ -21,6 +21,7 @@ from distrec.evaluation.scenarios import SCENARIOS
 from distrec.inference.bundle import save_replicated
 from distrec.progress import Progress
 from distrec.training.learner import Learner
+from distrec.training.memory import keep_freed_memory
 from distrec.workers import Workers
 
 # An epoch is judged by its mean loss in these, so that the model kept is good with and without gaps.
@@ -38,6 +39,7 @@ class Job:
 
 def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> dict[str, Any]:
     """Train and evaluate. Every worker calls this, and gets the run's metrics."""
+    keep_freed_memory()
     return _Run(job, workers, progress).fit(task_map)
 
 
