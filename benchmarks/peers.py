@@ -7,7 +7,7 @@ import types
 
 import numpy as np
 import pandas as pd
-from scoring import TestRows
+from held_out import HeldOut
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 SEARCHES = {
@@ -90,7 +90,9 @@ def fit_catboost(columns, parts, labels, clicks, seed, **settings):
     import catboost
 
     settings |= {"loss_function": "Logloss" if clicks else "RMSE", "learning_rate": 0.1, "iterations": 600}
-    model = catboost.CatBoost({**settings, "random_seed": seed, "allow_writing_files": False})
+    model = catboost.CatBoost(
+        {**settings, "random_seed": seed, "thread_count": 1, "allow_writing_files": False}
+    )
     valid = (columns(parts[1]), labels[1])
     model.fit(
         columns(parts[0]),
@@ -140,7 +142,7 @@ def fit_dcn(columns, parts, labels, clicks, seed, l2, dim):
 FITTERS = {"LightGBM": fit_lightgbm, "CatBoost": fit_catboost, "DCN-v2 (DeepCTR-Torch)": fit_dcn}
 
 
-def peer_scores(name: str, test: TestRows) -> dict[str, np.ndarray]:
+def peer_scores(name: str, test: HeldOut) -> dict[str, np.ndarray]:
     """Test scores in each scenario, from the settings that did best on the validation rows."""
     data = test.config.data
     parts = [pd.read_parquet(paths) for paths in (data.train, data.valid)]

@@ -8,27 +8,17 @@ The peer's counts only `fit`, on columns that are already encoded and in memory.
 
 import argparse
 import statistics
-import sys
 import tempfile
 import time
-import types
 from pathlib import Path
 
 import pandas as pd
+from peers import import_deepctr
 
 import distrec
 from distrec.config import load_config
 
 DIM, BATCH_SIZE, HIDDEN = 64, 4096, 64
-
-
-def import_deepctr():
-    # At import it would ask PyPI for its latest version.
-    sys.modules["deepctr_torch.utils"] = types.SimpleNamespace(check_version=lambda version: None)
-    import deepctr_torch.inputs
-    import deepctr_torch.models
-
-    return deepctr_torch
 
 
 def peer_rate(config_path: Path, model_name: str) -> float:

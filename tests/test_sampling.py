@@ -118,10 +118,12 @@ def test_relevance_is_conserved(log, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_relevance_finds_the_planted_field(log, model):
-    config, prepared = prepared_for(log, f"model.name={model}")
+    # With a row for each of their values, these two would be memorised, and so rightly be relevant too.
+    pooled = ("item.features.author=category", "item.features.words=set")
+    config, prepared = prepared_for(log, f"model.name={model}", *pooled)
     learner, features = learner_after(150, config, prepared), prepared.layout.given("user", "item")
     shares = importance(
-        learner.scorer, prepared.layout, records_of(prepared, "valid"), Workers(), [f.index for f in features]
+        learner.scorer, prepared.layout, records_of(prepared), Workers(), [f.index for f in features]
     )
     assert shares.sum() == pytest.approx(1)
     assert features[shares.argmax()].name == "genre"

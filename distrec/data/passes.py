@@ -74,7 +74,7 @@ def fit_piece(
     sampled = id_columns(config) + [
         name for name, it in candidates.items() if it.kind in ("category", "number")
     ]
-    share = SAMPLE_ROWS / train_rows / config.data.keep_negatives
+    share = SAMPLE_ROWS / train_rows
 
     def fit(rows: pa.Table, numbers: np.ndarray) -> RowSample:
         rows, numbers = _training_rows(split, rows, numbers)
@@ -86,7 +86,7 @@ def fit_piece(
             {name: values[name][chosen] for name in sampled}, read_labels(config, rows)[chosen], times
         )
 
-    columns = input_columns(config) + time_columns(config) + split.columns
+    columns = input_columns(config) + target_columns(config) + time_columns(config) + split.columns
     return statistics, RowSample.joined(list(map_piece(fit, piece, columns, config.data)))
 
 
@@ -156,6 +156,11 @@ class Encoding:
         weights = np.where(
             training | (labels != 0), weights, weights / config.data.logged_negatives.get(source, 1)
         )
+        if source == "train" and config.data.keep_negatives < 1:
+            # Dropped only now, these rows still count in the vocabularies and the track records.
+            parts["train"] = training & (
+                (labels == 1) | (random_shares(numbers, "negatives") < config.data.keep_negatives)
+            )
         lots = random_bits(numbers, "shuffle") >> np.uint64(32)
         records = Records.pack(
             self.encoder.encode(values, left_out), labels, weights, lots, values[config.user.id]

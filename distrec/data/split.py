@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config, Data
-from distrec.data.targets import read_labels, read_times
+from distrec.data.targets import read_times
 from distrec.features.keys import MISSING
 from distrec.features.values import id_keys
 from distrec.hashing import random_shares
@@ -43,20 +43,15 @@ class Split:
 
     @property
     def columns(self) -> list[str]:
-        return [self.config.data.label, *(rank_columns(self.config) if self.lowest_ranks else [])]
+        return rank_columns(self.config) if self.lowest_ranks else []
 
     def parts_of(self, rows: pa.Table, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """For each part, which of the rows are in it. A negative that down-sampling drops is in none."""
+        """For each part, which of the rows are in it."""
         places = np.zeros(len(numbers), np.int64)
         if self.lowest_ranks:
             starts = list(self.lowest_ranks.values())
             places = np.searchsorted(starts, ranks(self.config, rows, numbers), side="right")
-        parts = {name: places == place for place, name in enumerate(["train", *self.lowest_ranks])}
-        if (kept := self.config.data.keep_negatives) < 1:
-            parts["train"] &= (read_labels(self.config, rows) == 1) | (
-                random_shares(numbers, "negatives") < kept
-            )
-        return parts
+        return {name: places == place for place, name in enumerate(["train", *self.lowest_ranks])}
 
 
 class HighestRanks:

@@ -17,7 +17,7 @@ COLUMNS = {
 RESAMPLES = 200
 
 
-class TestRows:
+class HeldOut:
     """A set's test rows in each scenario, which are the same for every model."""
 
     def __init__(self, folder: Path):
