@@ -42,9 +42,9 @@ def perform(sets: Path, run: Run) -> str:
             metrics = distrec.train(
                 sets / run.dataset / "config.yaml", *run.overrides, f"output={output}", quiet=True
             )
-            seconds, model = time.perf_counter() - began, distrec.load(output)
+            model = distrec.load(output)
             scores = {scenario: model.predict(rows) for scenario, rows in test.frames.items()}
-            scores |= {"seconds": seconds, "own_test": metrics["test"]["as_is"].get("auc", np.nan)}
+            scores["own_test"] = metrics["test"]["as_is"].get("auc", np.nan)
     np.savez(scores_path(sets, run), **scores)
     return f"{run.key}: {time.perf_counter() - began:.0f} s"
 

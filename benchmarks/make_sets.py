@@ -1,0 +1,112 @@
+"""Build a benchmark set: Parquet parts, test rows under the paper's conditions, and a config.
+
+    python benchmarks/make_sets.py kuairand SETS KuaiRand-Pure/data
+    python benchmarks/make_sets.py ml-100k SETS ml-100k
+    python benchmarks/make_sets.py zhihu-shaped SETS
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from held_out import with_holes
+
+from distrec.config import load_config
+
+
+def kuairand(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
+    def read(pattern: str) -> pd.DataFrame:
+        return pd.concat(map(pd.read_csv, sorted(source.glob(pattern)))).convert_dtypes()
+
+    users, videos = read("user_features_pure.csv*"), read("video_features_basic_pure.csv*")
+    videos["tag"] = videos["tag"].astype(object).str.split(",")
+    log = read("log_standard_*.csv*").drop_duplicates()
+    log["hour"] = log["hourmin"] // 100
+    rows = log[["user_id", "video_id", "date", "time_ms", "is_click", "tab", "hour"]]
+    rows = rows.merge(users, "left", "user_id").merge(videos, "left", "video_id")
+    days = {"train": (20220425, 20220504), "valid": (20220505, 20220506), "test": (20220507, 20220508)}
+
+    def kinds(table: pd.DataFrame) -> dict[str, str]:
+        counted = ("_num", "register_days", "_duration")
+        return {it: "set" if it == "tag" else "number" if it.endswith(counted) else "category" for it in table.columns[1:]}
+
+    return {part: rows[rows["date"].between(*span)] for part, span in days.items()}, {
+        "data": {"label": "is_click", "time": "time_ms"},
+        "user": {"id": "user_id", "features": kinds(users)},
+        "item": {"id": "video_id", "features": kinds(videos)},
+        "context": {"features": {"tab": "category", "hour": "category"}},
+    }
+
+
+def ml_100k(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
+    genres = [f"genre_{number}" for number in range(19)]
+    ratings = pd.read_csv(source / "u.data", sep="\t", names=["user_id", "item_id", "rating", "time"])
+    users = pd.read_csv(source / "u.user", sep="|", names=["user_id", "age", "gender", "occupation", "zip"])
+    names = ["item_id", "title", "released", "on_video", "url", *genres]
+    items = pd.read_csv(source / "u.item", sep="|", names=names, encoding="latin-1")
+    items["year"] = pd.to_numeric(items["released"].str[-4:])
+    rows = ratings.merge(users.drop(columns="zip")).merge(items[["item_id", "year", *genres]]).convert_dtypes()
+    return _at_random(rows, random), {
+        "task": "rating",
+        "data": {"label": "rating"},
+        "user": {"id": "user_id", "features": {"age": "number", "gender": "category", "occupation": "category"}},
+        "item": {"id": "item_id", "features": {"year": "number", **dict.fromkeys(genres, "category")}},
+    }
+
+
+def zhihu_shaped(source: None, random: np.random.Generator) -> tuple[dict, dict]:
+    """Made up, for timing: as many rows, users and items as the paper's ZhiHu set, and 40 categories."""
+    count, columns, leanings, sides = 1_334_168, {}, [], {}
+    shapes = {
+        "user": (13_537, [2] * 5 + [3, 4, 5, 5, 6] + [12] * 11 + [35, 60, 350, 1200]),
+        "item": (61_661, [2] * 5 + [12] * 7 + [30, 30_830, 30_830]),
+    }
+    for side, (entities, sizes) in shapes.items():
+        who = (random.beta(0.4, 1, count) * entities).astype(int)
+        columns[f"{side}_id"] = random.integers(1 << 40, size=entities)[who]
+        leaning = random.normal(0, 0.3, entities)
+        for number, size in enumerate(sizes):
+            values = (random.beta(0.4, 1, entities) * size).astype(int)
+            leaning += random.normal(0, 0.12, size)[values]
+            columns[f"{side}_{number}"] = pd.arrays.IntegerArray(values, random.random(entities) < 0.05)[who]
+        leanings.append(leaning[who])
+        sides[side] = {"id": f"{side}_id", "features": {f"{side}_{it}": "category" for it in range(len(sizes))}}
+    columns["click"] = random.logistic(size=count) < sum(leanings) + np.prod(leanings, axis=0) - 1.2
+    return _at_random(pd.DataFrame(columns), random), {"data": {"label": "click"}, **sides}
+
+
+def _at_random(rows: pd.DataFrame, random: np.random.Generator) -> dict[str, pd.DataFrame]:
+    tenth = random.permutation(len(rows)) * 10 // len(rows)
+    return {"train": rows[tenth > 1], "valid": rows[tenth == 1], "test": rows[tenth == 0]}
+
+
+BUILDERS = {"kuairand": kuairand, "ml-100k": ml_100k, "zhihu-shaped": zhihu_shaped}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name", choices=BUILDERS)
+    parser.add_argument("sets", type=Path)
+    parser.add_argument("download", type=Path, nargs="?")
+    arguments = parser.parse_args()
+    folder, random = arguments.sets.resolve() / arguments.name, np.random.default_rng(0)
+    parts, settings = BUILDERS[arguments.name](arguments.download, random)
+    settings["data"] |= {part: str(folder / f"{part}.parquet") for part in parts}
+    settings["output"] = str(folder / "run")
+
+    config, cold = load_config(settings), parts["test"].copy()
+    for name in (config.user.id, config.item.id):
+        cold[name] = cold[name].mask(random.random(len(cold)) < 0.3, -1)
+    parts["test_cold"] = cold
+    parts["test_cold_missing"] = with_holes(cold, config, 0.1, random)
+    parts["test_cold_missing50"] = with_holes(cold, config, 0.5, random)
+    folder.mkdir(parents=True, exist_ok=True)
+    for part, rows in parts.items():
+        rows.to_parquet(folder / f"{part}.parquet", index=False, row_group_size=1 << 17)
+    (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+
+
+if __name__ == "__main__":
+    main()
