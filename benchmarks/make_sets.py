@@ -1,8 +1,8 @@
 """Build a benchmark set: Parquet parts, test rows under the paper's conditions, and a config.
 
-    python benchmarks/make_sets.py kuairand SETS KuaiRand-Pure/data
-    python benchmarks/make_sets.py ml-100k SETS ml-100k
-    python benchmarks/make_sets.py zhihu-shaped SETS
+python benchmarks/make_sets.py kuairand SETS KuaiRand-Pure/data
+python benchmarks/make_sets.py ml-100k SETS ml-100k
+python benchmarks/make_sets.py zhihu-shaped SETS
 """
 
 import argparse
@@ -30,7 +30,10 @@ def kuairand(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
 
     def kinds(table: pd.DataFrame) -> dict[str, str]:
         counted = ("_num", "register_days", "_duration")
-        return {it: "set" if it == "tag" else "number" if it.endswith(counted) else "category" for it in table.columns[1:]}
+        return {
+            it: "set" if it == "tag" else "number" if it.endswith(counted) else "category"
+            for it in table.columns[1:]
+        }
 
     return {part: rows[rows["date"].between(*span)] for part, span in days.items()}, {
         "data": {"label": "is_click", "time": "time_ms"},
@@ -47,11 +50,16 @@ def ml_100k(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
     names = ["item_id", "title", "released", "on_video", "url", *genres]
     items = pd.read_csv(source / "u.item", sep="|", names=names, encoding="latin-1")
     items["year"] = pd.to_numeric(items["released"].str[-4:])
-    rows = ratings.merge(users.drop(columns="zip")).merge(items[["item_id", "year", *genres]]).convert_dtypes()
+    rows = (
+        ratings.merge(users.drop(columns="zip")).merge(items[["item_id", "year", *genres]]).convert_dtypes()
+    )
     return _at_random(rows, random), {
         "task": "rating",
         "data": {"label": "rating"},
-        "user": {"id": "user_id", "features": {"age": "number", "gender": "category", "occupation": "category"}},
+        "user": {
+            "id": "user_id",
+            "features": {"age": "number", "gender": "category", "occupation": "category"},
+        },
         "item": {"id": "item_id", "features": {"year": "number", **dict.fromkeys(genres, "category")}},
     }
 
@@ -72,7 +80,10 @@ def zhihu_shaped(source: None, random: np.random.Generator) -> tuple[dict, dict]
             leaning += random.normal(0, 0.12, size)[values]
             columns[f"{side}_{number}"] = pd.arrays.IntegerArray(values, random.random(entities) < 0.05)[who]
         leanings.append(leaning[who])
-        sides[side] = {"id": f"{side}_id", "features": {f"{side}_{it}": "category" for it in range(len(sizes))}}
+        sides[side] = {
+            "id": f"{side}_id",
+            "features": {f"{side}_{it}": "category" for it in range(len(sizes))},
+        }
     columns["click"] = random.logistic(size=count) < sum(leanings) + np.prod(leanings, axis=0) - 1.2
     return _at_random(pd.DataFrame(columns), random), {"data": {"label": "click"}, **sides}
 
@@ -86,7 +97,9 @@ BUILDERS = {"kuairand": kuairand, "ml-100k": ml_100k, "zhihu-shaped": zhihu_shap
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("name", choices=BUILDERS)
     parser.add_argument("sets", type=Path)
     parser.add_argument("download", type=Path, nargs="?")

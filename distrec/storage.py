@@ -1,5 +1,6 @@
 """Reading and writing by path, on a local disk or on S3."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -69,8 +70,12 @@ def move(source: str, target: str) -> None:
     """Rename a file or a folder. On S3 that is a copy, in which each file appears whole."""
     if is_local(source):
         os.replace(source, target)
+    elif filesystem(source).isdir(source):
+        for name in names_in(source):
+            move(f"{source}/{name}", f"{target}/{name}")
     else:
-        filesystem(source).mv(source, target, recursive=True)
+        filesystem(source).cp_file(source, target)
+        filesystem(source).rm_file(source)
 
 
 @contextmanager
@@ -84,6 +89,33 @@ def write_whole(path: str) -> Iterator[IO[bytes]]:
         move(partial, path)
     finally:
         remove(partial)
+
+
+@contextmanager
+def exclusive(folder: str) -> Iterator[None]:
+    """Keep other processes out of a local folder. The lock ends with the process, however that ends."""
+    if not is_local(folder):
+        yield
+        return
+    new = not os.path.exists(folder)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            new = False
+            raise InputError(f"Another run is using {folder}. Wait for it, or give another output.") from None
+        except OSError:  # Some network filesystems have no locks.
+            pass
+        yield
+    finally:
+        if new and not names_in(folder):
+            os.rmdir(folder)
+        os.close(handle)
 
 
 def read_bytes(path: str, start: int | None = None, end: int | None = None) -> bytes:

@@ -24,8 +24,8 @@ SECTIONS = {
 INTRODUCTION = """# Config reference
 
 One YAML file describes a run. `key=value` arguments override it, as in `train.epochs=3` or
-`'model.hidden=[64, 32]'`. An unknown key is refused, and a key with no value takes its default. Relative paths
-start at the working folder. `<output>/config.yaml` has every setting that a run used.
+`'model.hidden=[64, 32]'`. An unknown key is refused, and a key with no value takes its default. Relative
+paths start at the working folder. `<output>/config.yaml` has every setting that a run used.
 
 This page is written by `python docs/generate_config_reference.py`.
 """
@@ -48,13 +48,23 @@ def page() -> str:
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
         for name, field in section.model_fields.items():
             if field.description:
-                default = "required" if field.is_required() else "" if field.default is None else shown(field.default)
+                default = (
+                    "required"
+                    if field.is_required()
+                    else ""
+                    if field.default is None
+                    else shown(field.default)
+                )
                 default = FROM_ROWS.get(name, default) if section is schema.Train else default
                 choices = re.fullmatch(r"typing\.Literal\[(.*)\]", str(field.annotation))
                 meaning = field.description + (f" One of {choices[1]}.".replace("'", "`") if choices else "")
                 lines.append(f"| `{name}` | {default} | {meaning} |")
         lines.append("")
-    lines += ["## Each model's own defaults\n", "| Model | Prior | Defaults that differ from the above |", "|---|--:|---|"]
+    lines += [
+        "## Each model's own defaults\n",
+        "| Model | Prior | Defaults that differ from the above |",
+        "|---|--:|---|",
+    ]
     for name, model in MODELS.items():
         own = ", ".join(f"`{key}={shown(value)[1:]}" for key, value in model.defaults.items())
         lines.append(f"| `{name}` | {model.prior:g} | {own} |")

@@ -8,6 +8,7 @@ import pytest
 from commands import run, saved, snapshot
 from logs import make_rows, write_log
 
+from distrec import storage
 from distrec.cli import main
 
 
@@ -105,6 +106,20 @@ def test_a_failed_overwrite_keeps_the_earlier_model(call, finished, tmp_path):
     before = snapshot(tmp_path)
     assert call("train", finished, "train.learning_rate=1e30", "--overwrite")[0] == 2
     assert snapshot(tmp_path) == before
+
+
+def test_a_run_that_failed_can_be_corrected_without_overwrite(call, finished, tmp_path):
+    codes = [
+        call("train", finished, f"train.learning_rate={it}", f"output={tmp_path}/new")[0]
+        for it in (1e30, 0.01)
+    ]
+    assert codes == [2, 0]
+
+
+def test_an_output_that_is_in_use_is_refused(call, finished, tmp_path):
+    with storage.exclusive(str(tmp_path / "run")):
+        code, _, error = call("train", finished, "--overwrite")
+    assert (code, "Another run is using" in error) == (2, True)
 
 
 def test_files_that_distrec_did_not_write_are_never_replaced(call, finished, tmp_path):

@@ -1,3 +1,4 @@
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -35,6 +36,14 @@ def test_an_id_is_the_same_in_any_type():
     forms += [pa.array(["7", None]), pa.array(["7.0", ""], pa.large_string()), pa.array([7.0, float("nan")])]
     forms += [pa.array([Decimal("7.00"), None]), pa.array(["7", None]).dictionary_encode()]
     assert {tuple(as_ids(form)) for form in forms} == {(7, MISSING)}
+
+
+def test_uuids_decimals_and_timestamps_do_not_depend_on_their_type():
+    names = [uuid.UUID(int=5), uuid.UUID(int=2**127 + 99), None]
+    typed = pa.array([it and it.bytes for it in names], pa.uuid())
+    assert as_ids(typed[1:]).tolist() == as_ids(pa.array([str(names[1]), None])).tolist()
+    assert as_ids(pa.array([Decimal(0)], pa.decimal128(38, 10))).tolist() == [0]
+    assert as_ids(pa.array([5000], pa.timestamp("ms"))) == as_ids(pa.array([5_000_000], pa.timestamp("us")))
 
 
 def test_ids_that_differ_stay_apart():
@@ -158,6 +167,7 @@ def test_a_set_is_the_same_typed_into_a_cell():
     encode, _ = fitted({"f": [[39, 68]] * 5}, {"f": {"kind": "set", "separator": ","}})
     expected = encode({"f": pa.array([[39, 68], [68], None], pa.large_list(pa.int16()))})
     assert (encode({"f": ["68, 39", "68", ""]}) == expected).all()
+    assert (encode({"f": [b"['68', '39']", b"{68}", None]}) == expected).all()
     assert (encode({"f": [68.0, None]}) == expected[1:]).all()
 
 

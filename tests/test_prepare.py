@@ -167,3 +167,59 @@ def test_unusable_files_are_named(tmp_path):
     (tmp_path / "log.csv").write_text("user;item;click\n1;2;0\n")
     with pytest.raises(InputError, match=r"set data\.separator"):
         prepare(tmp_path, ROWS, f"data.train={tmp_path}/log.csv")
+
+
+def test_no_data_file_in_a_folder_is_passed_over(tmp_path):
+    for number, name in enumerate(["a.parquet", "b.parquet.gzip", "c.snappy", "d"]):
+        write(tmp_path / "log" / name, ROWS[750 * number :][:750])
+    write(tmp_path / "log/empty.parquet", pa.table({}))
+    write(tmp_path / "log/run/checkpoints/0", ROWS)
+    for name, text in {"README": "x", "e.csv": "", "dt_$folder$": "x", "run/run.json": "{}"}.items():
+        (tmp_path / "log" / name).write_text(text)
+    folder = f"data.train={tmp_path}/log"
+    assert_same(prepare(tmp_path), prepare(tmp_path, ROWS, folder))
+    (tmp_path / "log/f.avro").write_text("more rows, in another format")
+    with pytest.raises(InputError, match=r"Cannot read .*f\.avro"):
+        prepare(tmp_path, ROWS, folder)
+    write(tmp_path / "log/_delta_log/0.json", ROWS)
+    with pytest.raises(InputError, match="Delta table"):
+        prepare(tmp_path, ROWS, folder)
+
+
+@pytest.mark.parametrize("closing", ['12" single', "plain"])
+def test_a_stray_quote_does_not_swallow_rows(tmp_path, closing):
+    titles = ["plain"] * 30
+    titles[3], titles[20] = '"Heroes', closing
+    lines = [f"{row}\t{row}\t{row % 2}\t{title}\n" for row, title in enumerate(titles)]
+    (tmp_path / "log.tsv").write_text("user\titem\tclick\ttitle\n" + "".join(lines) + "  \n")
+    bare = (
+        f"data.train={tmp_path}/log.tsv",
+        "user.features={}",
+        "item.features={}",
+        "context={}",
+        "crosses=[]",
+    )
+    with pytest.raises(InputError, match=r"a cell of 'title' opens a quote.*data\.quoted=false"):
+        prepare(tmp_path, ROWS, *bare)
+    assert (
+        sum(map(prepare(tmp_path, ROWS, *bare, "data.quoted=false").rows, ("train", "valid", "test"))) == 30
+    )
+    pd.DataFrame({"user": 1, "item": 2, "click": [0, 1] * 15, "title": 'two "good"\nlines'}).to_csv(
+        tmp_path / "log.tsv", sep="\t"
+    )
+    assert prepare(tmp_path, ROWS, *bare).rows("train") == 24
+
+
+def test_files_whose_times_are_in_different_units_are_refused(tmp_path):
+    write(tmp_path / "log/old.parquet", replaced(ROWS, "time", [1_700_000_000_000] * 3000))
+    write(tmp_path / "log/new.parquet", replaced(ROWS, "time", ["2026-01-01 10:00:00 UTC"] * 3000))
+    with pytest.raises(InputError, match=r"different units.*milliseconds in row 1 of .*old\.parquet"):
+        prepare(tmp_path, ROWS, f"data.train={tmp_path}/log", "data.time=time")
+
+
+def test_ids_that_cannot_be_right_are_refused(tmp_path):
+    with pytest.raises(InputError, match="column 'user' holds IDs as floats too large"):
+        prepare(tmp_path, replaced(ROWS, "user", [2.0**60] * 3000))
+    write(tmp_path / "users.parquet", pa.table({"user": ["a", "b"], "age": [1, 2]}))
+    with pytest.raises(InputError, match="none of the training rows' user values"):
+        prepare(tmp_path, ROWS, f"user.table={tmp_path}/users.parquet")

@@ -62,6 +62,8 @@ def test_a_column_of_the_input_wins_over_the_side_table(tmp_path):
         (tmp_path / name).unlink()
     model, joined = distrec.load(tmp_path / "run"), log.to_pandas().merge(items.to_pandas(), how="left")
     assert model.predict(joined) == pytest.approx(model.predict(log), abs=1e-7)
+    mixed = [log.to_pylist()[0], log.to_pylist()[1] | {"item_id": "new", "genre": "genre-1"}]
+    assert model.predict(mixed) == pytest.approx([model.predict([row])[0] for row in mixed], abs=1e-7)
     assert np.abs(model.predict(joined.assign(genre=None)) - model.predict(log)).max() > 1e-3
 
 
@@ -104,6 +106,16 @@ def test_predict_writes_exact_ids_and_scores_in_order(run, rows, tmp_path, name)
     assert written.drop_columns("score").equals(rows.select(["user", "item", "topics"]))
     assert written["score"].to_numpy() == pytest.approx(distrec.load(run).predict(rows), abs=1e-6)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", name]
+
+
+def test_ids_that_one_file_stores_as_floats_come_back_as_integers(run, rows, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, ids in {"a": [2**60 + 1, 5], "b": [12345678901234.0, None]}.items():
+        pq.write_table(
+            rows[:2].drop_columns("user").append_column("user", [ids]), tmp_path / f"in/{name}.parquet"
+        )
+    distrec.predict(run, tmp_path / "in", tmp_path / "out.parquet", quiet=True)
+    assert pq.read_table(tmp_path / "out.parquet")["user"].to_pylist() == [2**60 + 1, 5, 12345678901234, None]
 
 
 def test_ids_from_text_come_back_as_they_were_typed(run, tmp_path):

@@ -89,7 +89,7 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
             raise InputError(f"Cannot set {key}: {section} is {inner!r}, which has no keys.")
         # A copy, because a YAML anchor can put one mapping in two places.
         settings[section] = settings = dict(inner)
-    settings[last] = _parse(value, key)
+    settings[last] = value if len(value) == 1 else _parse(value, key)  # Alone, | and , are not YAML.
 
 
 def _describe(problem: Mapping[str, Any]) -> str:

@@ -36,6 +36,14 @@ def _crosses(value: Any) -> Any:
     return value
 
 
+def _separator(value: Any) -> Any:
+    if value in ("\\t", "tab"):
+        return "\t"
+    if not (isinstance(value, str) and len(value) == 1 and value.isascii() and value not in "\r\n"):
+        raise ValueError("expected one ASCII character, or `tab`")
+    return value
+
+
 def _by_part(value: Any) -> Any:
     if isinstance(value, dict) and not set(value) <= {"train", "valid", "test"}:
         raise ValueError("expected a share, or one for some of train, valid and test")
@@ -87,8 +95,10 @@ class Data(Section):
     """Train on this share of the unclicked rows. The saved model corrects its probabilities for it."""
     logged_negatives: Annotated[dict[str, Share], BeforeValidator(_by_part)] = {}
     """The share of unclicked rows that the `train` files still have; or by part: {train: 0.1, ...}."""
-    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    separator: Annotated[str, BeforeValidator(_separator)] | None = None
     """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
+    quoted: bool | None = None
+    """Whether `"` quotes cells in text files. By default it does, unless a cell then seems to hold rows."""
     encoding: str = "utf8"
     """The character encoding of text files."""
 

@@ -36,15 +36,14 @@ def check_piece(config: Config, train_rows: int, item: PartPiece) -> tuple[Fault
     def check(rows: pa.Table, numbers: np.ndarray) -> None:
         faults.check_targets(config, rows, numbers)
         if part == "train" and config.data.time:
-            times = read_times(config, rows)
-            faults.check(f"The time {config.data.time!r} must be given", times, np.isfinite(times), numbers)
+            faults.check_times(config, rows, numbers)
         if part == "train" and highest.parts:
             highest.add(ranks(config, rows, numbers))
 
     columns = target_columns(config) + (
         time_columns(config) + rank_columns(config) if part == "train" else []
     )
-    list(map_piece(check, piece, columns, config.data))
+    list(map_piece(check, piece, columns, config))
     return faults, highest
 
 
@@ -87,7 +86,7 @@ def fit_piece(
         )
 
     columns = input_columns(config) + target_columns(config) + time_columns(config) + split.columns
-    return statistics, RowSample.joined(list(map_piece(fit, piece, columns, config.data)))
+    return statistics, RowSample.joined(list(map_piece(fit, piece, columns, config)))
 
 
 def tally_piece(plan: RecordPlan, split: Split, piece: Piece) -> list[Tally]:
@@ -95,7 +94,7 @@ def tally_piece(plan: RecordPlan, split: Split, piece: Piece) -> list[Tally]:
     config = split.config
     columns = plan.columns + target_columns(config) + time_columns(config) + split.columns
     return list(
-        map_piece(lambda *batch: plan.tally(_training_rows(split, *batch)[0]), piece, columns, config.data)
+        map_piece(lambda *batch: plan.tally(_training_rows(split, *batch)[0]), piece, columns, config)
     )
 
 
@@ -129,7 +128,7 @@ class Encoding:
 
         columns = input_columns(config) + target_columns(config)
         columns += time_columns(config) + self.split.columns if source == "train" else []
-        for parts in map_piece(partial(self._encode, source), piece, columns, config.data):
+        for parts in map_piece(partial(self._encode, source), piece, columns, config):
             for part, records in parts.items():
                 if part == "train":
                     self._count(records, result)

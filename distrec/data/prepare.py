@@ -33,6 +33,8 @@ def prepare(config: Config, sources: Sources, folder: str, task_map: TaskMap, pr
     work = _Preparation(config, sources.parts, folder, task_map, progress)
     split = work.check()
     encoder, fold_sums = work.fit(side_tables, split)
+    for side, table in side_tables.items():
+        _report_matches(encoder, side, table, progress)
     prepared, occurrences = work.encode(encoder, fold_sums, split)
     prepared.labels.check_learnable(config)
     for side, files in sources.vectors.items():
@@ -135,22 +137,34 @@ class _Preparation:
         return Prepared(self.folder, encoder.layout, parts, labels), occurrences
 
     def _with_text_staged(self) -> dict[str, list[File]]:
-        data = self.config.data
         texts = {file.path: file for files in self.files.values() for file in files if file.parquet is None}
         if not texts:
             return self.files
         columns = input_columns(self.config) + target_columns(self.config) + time_columns(self.config)
         copies = [(file, f"{self.scratch}/text-{index}.parquet") for index, file in enumerate(texts.values())]
-        task = partial(stage_text, data, columns)
+        task = partial(stage_text, self.config, columns)
         staged = {it.path: it for it in run_stage("Reading text", task, copies, self.task_map, self.progress)}
         return {part: [staged.get(file.path, file) for file in files] for part, files in self.files.items()}
 
     def _note_absent_columns(self, part: str) -> None:
-        files = [file for file in self.files[part] if sum(file.row_groups)]
+        files = self.files[part]
         for name in self.config.features:
-            lacking = sum(name not in file.columns and name not in file.partitions for file in files)
+            lacking = sum(not file.has(name) for file in files)
             if 0 < lacking < len(files):
                 self.progress.note(f"{name!r} is missing from {lacking} of {len(files)} {part} files.")
+
+
+def _report_matches(encoder: Encoder, side: str, table: SideTable, progress: Progress) -> None:
+    name = encoder.config.entities[side].id
+    found = table.index.find(encoder.codings[name].keys) >= 0
+    if len(found) and not found.any():
+        raise InputError(
+            f"{side}.table has none of the training rows' {name} values. Are they written alike?"
+        )
+    if not found.all():
+        progress.note(
+            f"{side}.table lacks {(~found).sum():,} of the {len(found):,} IDs in the training rows."
+        )
 
 
 def _write_shard(

@@ -32,6 +32,8 @@ class Labels:
         return Labels(self.weight + other.weight, self.total + other.total, self.squares + other.squares)
 
     def check_learnable(self, config: Config) -> None:
+        if config.data.keep_negatives < 1 and self.total == self.weight:
+            raise InputError("data.keep_negatives leaves no unclicked training row. Raise it.")
         if self.weight == 0:
             raise InputError(f"Every training row has a weight of zero in {config.data.weight!r}.")
         if config.task == "click" and self.mean in (0, 1):

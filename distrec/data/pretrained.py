@@ -22,7 +22,7 @@ def write_pretrained(encoder: Encoder, entity: Entity, files: list[File], folder
     """Keep the vectors of IDs that have a row of their own, under their codes. Returns how many there are."""
     vocabulary, found, length = encoder.codings[entity.id], 0, 0
     for file in files:
-        for rows in read_file(file, [entity.id, VECTOR_COLUMN], encoder.config.data):
+        for rows in read_file(file, [entity.id, VECTOR_COLUMN], encoder.config):
             with naming(f"{file.path}:"):
                 codes = vocabulary.codes(id_keys(entity.id, rows[entity.id]))
                 with naming(f"column {VECTOR_COLUMN!r}"):

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distrec import storage
-from distrec.config import Data
-from distrec.data.files import File, open_parquet, open_text, reading, row_groups_of
+from distrec.config import Config
+from distrec.data.files import File, open_parquet, reading, row_groups_of
+from distrec.data.text import read_text
 from distrec.features.columns import naming
 
 BATCH_ROWS = 1 << 17
@@ -28,14 +29,20 @@ class Piece:
     row_groups: tuple[tuple[File, int], ...]
 
 
+def batch_rows(config: Config) -> int:
+    """How many rows to work on at once: fewer where one value can take kilobytes."""
+    wide = any(feature.kind in ("text", "sequence", "vector") for feature in config.features.values())
+    return BATCH_ROWS // 8 if wide else BATCH_ROWS
+
+
 def read_file(
-    file: File, columns: Iterable[str], data: Data, row_groups: list[int] | None = None
+    file: File, columns: Iterable[str], config: Config, row_groups: list[int] | None = None
 ) -> Iterator[pa.Table]:
     """The file's rows, with those of the columns that it has."""
     wanted = dict.fromkeys(columns)
     own = [name for name in wanted if name in file.columns]
     given = {name: value for name, value in file.partitions.items() if name in wanted and name not in own}
-    for batch in _batches(file, own, data, row_groups):
+    for batch in _batches(file, own, config, row_groups):
         rows = pa.Table.from_batches([batch])
         for name, value in given.items():
             rows = rows.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
@@ -43,23 +50,25 @@ def read_file(
             yield rows
 
 
-def _batches(file: File, columns: list[str], data: Data, row_groups: list[int] | None) -> Iterator[Any]:
+def _batches(file: File, columns: list[str], config: Config, row_groups: list[int] | None) -> Iterator[Any]:
+    size = batch_rows(config)
     if file.parquet is None:
-        with open_text(file.path, data, columns) as text:
-            yield from text
+        with reading(file.path):
+            for batch in read_text(file.path, config.data, file.columns, columns):
+                yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
     else:
         with reading(file.path), open_parquet(file.parquet) as parquet:
-            yield from parquet.iter_batches(BATCH_ROWS, row_groups, columns, use_threads=False)
+            yield from parquet.iter_batches(size, row_groups, columns, use_threads=False)
 
 
-def stage_text(data: Data, columns: list[str], file_and_copy: tuple[File, str]) -> File:
+def stage_text(config: Config, columns: list[str], file_and_copy: tuple[File, str]) -> File:
     """Copy a text file to Parquet, so that it is parsed once and many tasks can share it."""
     file, copy = file_and_copy
     own = [name for name in dict.fromkeys(columns) if name in file.columns]
     with storage.open_file(copy, "wb") as target:
         schema = pa.schema([(name, pa.string()) for name in own])
         with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
-            for rows in _joined(read_file(file, own, data)):
+            for rows in _joined(read_file(file, own, config)):
                 writer.write_table(rows)
     with open_parquet(copy) as parquet:
         return replace(file, parquet=copy, row_groups=row_groups_of(parquet))
@@ -80,12 +89,12 @@ def cut_into_pieces(files: list[File], rows_each: int) -> list[Piece]:
 
 
 def map_piece(
-    work: Callable[[pa.Table, np.ndarray], Result], piece: Piece, columns: list[str], data: Data
+    work: Callable[[pa.Table, np.ndarray], Result], piece: Piece, columns: list[str], config: Config
 ) -> Iterator[Result]:
     """What `work` makes of each batch of rows and their row numbers. Its errors get the file's name."""
     row = piece.first_row
     for file, entries in groupby(piece.row_groups, key=lambda entry: entry[0]):
-        for rows in read_file(file, columns, data, [index for _, index in entries]):
+        for rows in read_file(file, columns, config, [index for _, index in entries]):
             with naming(f"{file.path}:"):
                 result = work(rows, np.arange(row, row + rows.num_rows))
             yield result

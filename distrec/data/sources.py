@@ -58,7 +58,7 @@ def load_side_tables(config: Config, sources: Sources) -> dict[str, SideTable]:
         if not any(file.parquet is None or sum(file.row_groups) for file in files):
             raise InputError(f"{side}.table has no rows: {files[0].path}.")
         columns = [entity.id, *names]
-        batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config.data))
+        batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config))
         loaded[side] = build_side_table(entity, names, batches)
     return loaded
 
@@ -80,4 +80,4 @@ def time_columns(config: Config) -> list[str]:
 
 
 def _stored_features(config: Config, side: str, files: list[File]) -> list[str]:
-    return [name for name in config.entities[side].features if any(name in file.columns for file in files)]
+    return [name for name in config.entities[side].features if any(file.has(name) for file in files)]

@@ -12,6 +12,14 @@ from distrec.errors import InputError
 from distrec.features.columns import Column, as_numbers, as_times, naming
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+# What the years 2000 to 2096 look like in each unit. Timestamps, dates and ISO text are read as seconds.
+TIME_UNITS = {
+    "days such as 20270131": (2e7, 2.1e7),
+    "seconds or timestamps": (9.5e8, 4e9),
+    "milliseconds": (9.5e11, 4e12),
+    "microseconds": (9.5e14, 4e15),
+    "nanoseconds": (9.5e17, 4e18),
+}
 
 
 def read_labels(config: Config, rows: pa.Table) -> np.ndarray:
@@ -44,6 +52,7 @@ class Faults:
 
     def __init__(self) -> None:
         self._by_rule: dict[str, _Fault] = {}
+        self._time_units: dict[str | None, int] = {}
 
     def check_targets(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> None:
         labels, weights = read_labels(config, rows), read_weights(config, rows)
@@ -55,11 +64,21 @@ class Faults:
         rule = f"The weight {config.data.weight!r} must be a finite number, zero or more"
         self.check(rule, weights, (weights >= 0) & (weights <= LARGEST_FLOAT32), numbers)
 
+    def check_times(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> None:
+        times = read_times(config, rows)
+        self.check(f"The time {config.data.time!r} must be given", times, np.isfinite(times), numbers)
+        unit = next(
+            (name for name, (low, high) in TIME_UNITS.items() if low <= times.min() <= times.max() <= high),
+            None,
+        )
+        self._time_units.setdefault(unit, int(numbers[0]))
+
     def check(self, rule: str, values: np.ndarray, right: np.ndarray, numbers: np.ndarray) -> None:
         if len(wrong := np.flatnonzero(~right)):
             self._add(rule, _Fault(len(wrong), values[wrong[0]], int(numbers[wrong[0]])))
 
     def merge(self, other: Self) -> None:
+        self._time_units = other._time_units | self._time_units
         for rule, fault in other._by_rule.items():
             self._add(rule, fault)
 
@@ -71,6 +90,10 @@ class Faults:
                 f"{rule}, but {count} not. The first is {value}, in {place_of_row(fault.example_row)}. "
                 "Correct or drop those rows."
             )
+
+        if len(self._time_units) > 1 and None not in self._time_units:
+            places = " and ".join(f"{unit} in {place_of_row(row)}" for unit, row in self._time_units.items())
+            raise InputError(f"The time is in different units: {places}. Write it alike in every file.")
 
     def _add(self, rule: str, fault: _Fault) -> None:
         self._by_rule.setdefault(rule, _Fault(0, fault.example, fault.example_row)).rows += fault.rows

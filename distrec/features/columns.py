@@ -4,7 +4,7 @@ Each reader raises `InputError` with the rest of a sentence that begins "column 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +30,8 @@ def naming(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place} {error}") from None
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"{place} cannot be read: {error}.") from None
 
 
 def as_ids(column: Column) -> np.ndarray:
@@ -37,6 +39,11 @@ def as_ids(column: Column) -> np.ndarray:
     values = _plain(column)
     if types.is_nested(values.type):
         raise InputError(f"holds {values.type}. A list needs the kind `set`, `sequence` or `vector`.")
+    if types.is_decimal(values.type) or types.is_timestamp(values.type):
+        with suppress(pa.ArrowInvalid):  # Their text would otherwise depend on the type's precision.
+            values = values.cast(
+                pa.int64() if types.is_decimal(values.type) else pa.timestamp("s", values.type.tz)
+            )
     if types.is_floating(values.type):
         return _float_keys(values)
     exact = types.is_integer(values.type) or types.is_boolean(values.type) or types.is_null(values.type)
@@ -48,20 +55,21 @@ def as_ids(column: Column) -> np.ndarray:
 
 
 def as_categories(column: Column) -> np.ndarray:
-    """As `as_ids`, but true and false are the same whether stored as booleans or as text."""
+    """As `as_ids`, but spaces around text do not count, and true and false are booleans."""
     values = _plain(column)
-    keys = as_ids(values)
-    if _is_text(values.type):
-        for word, truth in _TRUTH_WORDS.items():
-            for key in text_keys(pa.array([word, word.title(), word.upper()])):
-                keys[keys == key] = truth
+    if not _is_text(values.type):
+        return as_ids(values)
+    keys = as_ids(pc.ascii_trim_whitespace(values.cast(pa.large_string())))
+    for word, truth in _TRUTH_WORDS.items():
+        for key in text_keys(pa.array([word, word.title(), word.upper()])):
+            keys[keys == key] = truth
     return keys
 
 
 def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
     """A list of keys for each row; null where the list is missing."""
     values = _plain(column)
-    if _is_text(values.type) or hasattr(values.type, "value_type"):
+    if _is_text(values.type) or _is_binary(values.type) or hasattr(values.type, "value_type"):
         return _read_members(_split(values, separator), as_categories)
     # A file in which no cell has two members is often typed as single values.
     keys = as_categories(values)
@@ -97,6 +105,8 @@ def as_numbers(column: Column) -> np.ndarray:
     values = _plain(column)
     if types.is_timestamp(values.type) or types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
+    if types.is_duration(values.type):
+        return values.cast(pa.duration("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
     if _is_text(values.type):
         values = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.large_string())))
         values = pc.if_else(pc.is_in(values, pa.array(_NO_NUMBER)), None, values)
@@ -114,6 +124,7 @@ def as_times(column: Column) -> np.ndarray:
     """Numbers in the order of time, from numbers, dates, timestamps or ISO text."""
     values = _plain(column)
     if _is_text(values.type):
+        values = pc.replace_substring(values.cast(pa.large_string()), " UTC", "Z")  # As BigQuery writes it.
         for with_or_without_zone in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
             try:
                 return as_numbers(values.cast(with_or_without_zone))
@@ -126,24 +137,32 @@ def as_times(column: Column) -> np.ndarray:
 def _plain(column: Column) -> pa.Array:
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if isinstance(values, pa.ExtensionArray):
-        values = values.storage
+        values = _uuid_text(values.storage) if values.type == pa.uuid() else values.storage
     return values.dictionary_decode() if types.is_dictionary(values.type) else values
 
 
 def _split(values: pa.Array, separator: str | None) -> pa.Array:
-    if not _is_text(values.type):
+    """Lists from cells such as `a,b` or, as pandas and JSON write them, `['a', 'b']`."""
+    if hasattr(values.type, "value_type"):
         return values
     if separator is None:
         raise InputError('holds text, not lists. Say what splits it, as in {kind: set, separator: ","}.')
     text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
-    return _read_members(
-        pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator), pc.utf8_trim_whitespace
-    )
+    inner = pc.utf8_trim(pc.if_else(pc.equal(text, ""), None, text), "[]{} ")
+    members = pc.utf8_split_whitespace(inner) if separator == " " else pc.split_pattern(inner, separator)
+    return _read_members(members, lambda it: pc.utf8_trim(it, " '\""))
 
 
 def _read_members(lists: pa.Array, read: Callable[[pa.Array], Any]) -> pa.LargeListArray:
     offsets = np.append(0, np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64))
     return pa.LargeListArray.from_arrays(offsets, read(lists.flatten()), mask=lists.is_null())
+
+
+def _uuid_text(uuids: pa.FixedSizeBinaryArray) -> pa.Array:
+    octets = np.frombuffer(uuids.buffers()[1], np.uint8)[16 * uuids.offset :][: 16 * len(uuids)]
+    digits = np.frombuffer(octets.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).copy(order="C").view("S36")[:, 0]
+    return pa.array(text, pa.binary(), mask=uuids.is_null().to_numpy(False)).cast(pa.large_string())
 
 
 def _float_keys(values: pa.Array) -> np.ndarray:

@@ -10,6 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from distrec.errors import InputError
+
 UNKNOWN = 0
 EMPTY = -1
 # Folding a table costs as much as a batch of its size would, so only smaller ones are folded.
@@ -93,6 +95,8 @@ class Layout:
         self, name: str, side: str, kind: str, size: int, width: int = 1, parents: Sequence[Field] = ()
     ) -> "Layout":
         """This layout with one more field."""
+        if any(field.name == name for field in self.fields):
+            raise InputError(f"distrec needs the name {name!r} for a field of its own. Rename that column.")
         large = kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE
         start, made_of = self.fields[-1].slots.stop if self.fields else 0, tuple(it.index for it in parents)
         return Layout(

@@ -44,6 +44,13 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
 
 def id_keys(name: str, column: Column) -> np.ndarray:
     with naming(f"column {name!r}"):
+        if pa.types.is_floating(column.type):
+            exact_below = 2.0 ** (np.finfo(f"f{column.type.byte_width}").nmant + 1)
+            if (np.abs(as_numbers(column)) >= exact_below).any():
+                raise InputError(
+                    "holds IDs as floats too large to be exact, so they may have been rounded. Write them as "
+                    "integers (Int64 in pandas, which allows nulls) or as strings."
+                )
         return as_ids(column)
 
 
@@ -117,4 +124,7 @@ def read_values(
 
 
 def _column(rows: pa.Table, name: str) -> Column:
-    return rows[name] if name in rows.schema.names else pa.nulls(rows.num_rows)
+    places = rows.schema.get_all_field_indices(name)
+    if len(places) > 1:
+        raise InputError(f"Two columns are named {name!r}. Rename or drop one.")
+    return rows.column(places[0]) if places else pa.nulls(rows.num_rows)

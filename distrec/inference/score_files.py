@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distrec import storage
-from distrec.config import Data
+from distrec.config import Config
 from distrec.data.files import File, open_parquet
 from distrec.data.reading import read_file
+from distrec.data.sources import id_columns
 from distrec.errors import InputError
+from distrec.features.columns import naming
 
 SCORE = "score"
 BATCHES_PER_PART = 64
@@ -36,19 +38,29 @@ def check_replaceable(target: str, inputs: list[str]) -> None:
             raise InputError(f"{path} exists and is not distrec's scores. Remove it, or give another output.")
 
 
-def passed_schema(files: list[File], names: list[str], data: Data) -> pa.Schema:
+def passed_schema(files: list[File], names: list[str], config: Config) -> pa.Schema:
     """For each column that is passed through, one type that holds every file's values exactly."""
-    schemas = [_schema(file, names, data) for file in files]
+    schemas = [_schema(file, names, config) for file in files]
     fields = []
     for name in names:
-        kinds = {schema.field(name).type for schema in schemas} - {pa.null()} or {pa.string()}
-        if len(kinds) > 1:
-            kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
-        if len(kinds) > 1:
-            whole = all(map(pa.types.is_integer, kinds)) and pa.uint64() not in kinds
-            kinds = {pa.int64() if whole else pa.large_string()}
-        fields.append((name, kinds.pop()))
+        kinds = {schema.field(name).type for schema in schemas}
+        if name in id_columns(config) and any(map(pa.types.is_integer, kinds)):
+            # pandas writes integers as floats in a file where one is null.
+            kinds = {pa.int64() if pa.types.is_floating(kind) else kind for kind in kinds}
+        fields.append((name, _common_type(kinds)))
     return pa.schema(fields)
+
+
+def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    if len(kinds := kinds - {pa.null()} or {pa.string()}) == 1:
+        return kinds.pop()
+    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+    if pa.uint64() not in kinds:
+        with suppress(pa.ArrowTypeError, pa.ArrowInvalid):
+            return pa.unify_schemas([pa.schema([("", it)]) for it in kinds], promote_options="permissive")[
+                0
+            ].type
+    return pa.large_string()
 
 
 def write_scores(target: str, passed: pa.Schema, batches: Iterator[Scored]) -> int:
@@ -80,19 +92,21 @@ def _write_file(path: str, passed: pa.Schema, batches: Iterable[Scored]) -> int:
     schema, rows = passed.append(pa.field(SCORE, pa.float64())).with_metadata(_MARK), 0
     with storage.write_whole(path) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
         for table, scores in batches:
-            writer.write_table(table.cast(passed).append_column(SCORE, pa.array(scores)))
+            with naming("A column that is passed through differs in type between files, and"):
+                table = table.cast(passed)
+            writer.write_table(table.append_column(SCORE, pa.array(scores)))
             rows += len(scores)
     return rows
 
 
-def _schema(file: File, names: list[str], data: Data) -> pa.Schema:
+def _schema(file: File, names: list[str], config: Config) -> pa.Schema:
     if file.parquet:
         with open_parquet(file.parquet) as parquet:
             own = parquet.schema_arrow
         return pa.schema([own.field(name) if name in own.names else (name, pa.string()) for name in names])
     # Text has no types. A column comes back as integers if that changes none of its cells.
     whole = set(names)
-    for rows in read_file(file, names, data):
+    for rows in read_file(file, names, config):
         whole = {name for name in whole if _spells_integers(rows[name])}
     return pa.schema([(name, pa.int64() if name in whole else pa.string()) for name in names])
 

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
-from distrec.data.reading import BATCH_ROWS
+from distrec.data.reading import batch_rows
 from distrec.data.sources import input_columns
 from distrec.errors import InputError, did_you_mean
 from distrec.features.encoder import Encoder
@@ -32,12 +33,14 @@ class TrainedModel:
 
         A feature that is neither a column nor in a stored side table is an error, unless `absent` names it.
         """
-        table = self._as_table(rows)
+        if isinstance(rows, list):
+            return self._predict_dicts(rows, absent)
+        table, size = self._as_table(rows), batch_rows(self.config)
         for name in self.required_columns(absent):
             if name not in table.schema.names:
                 cure = f" To score without it, pass absent=[{name!r}]." * (name in self.config.features)
                 raise InputError(f"The rows have no column {name!r}.{cure}")
-        batches = (table.slice(start, BATCH_ROWS) for start in range(0, table.num_rows, BATCH_ROWS))
+        batches = (table.slice(start, size) for start in range(0, table.num_rows, size))
         scores = [self.score(self.encoder.encode(self.encoder.read(batch))) for batch in batches]
         return np.concatenate([np.empty(0), *scores])
 
@@ -53,6 +56,15 @@ class TrainedModel:
         scores = np.concatenate([self.scorer.score(batch) for batch in batches])
         return probabilities(scores) if self.config.task == "click" else scores
 
+    def _predict_dicts(self, rows: list[dict], absent: Collection[str]) -> np.ndarray:
+        """Rows with the same keys go together, so that each brings its own features or takes stored ones."""
+        places, scores = defaultdict(list), np.empty(len(rows))
+        for place, row in enumerate(rows):
+            places[tuple(name for name in input_columns(self.config) if name in row)].append(place)
+        for names, own in places.items():
+            scores[own] = self.predict({name: [rows[place][name] for place in own] for name in names}, absent)
+        return scores
+
     def _as_table(self, rows: Any) -> pa.Table:
         if isinstance(rows, pa.Table):
             return rows
@@ -61,7 +73,7 @@ class TrainedModel:
             wanted = set(input_columns(self.config))
             rows = rows[[name for name in rows.columns if name in wanted]]
         try:
-            return pa.Table.from_pylist(rows) if isinstance(rows, list) else pa.table(rows)
+            return pa.table(rows)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
 

@@ -24,6 +24,9 @@ def evaluate(
     files = files_to_score(model, data, absent)
     require_columns(files, target_columns(model.config))
     with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
+        if set(model.config.data.logged_negatives) - {"test"}:
+            share = model.config.data.logged_negatives.get("test", 1)
+            progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
         shards = prepare_for_evaluation(model.encoder, files, folder, map_in_threads, progress)
         progress.stage("Scoring", len(shards))
         return evaluate_shards(

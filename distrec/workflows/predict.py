@@ -37,7 +37,7 @@ def predict(
     files = files_to_score(model, rows, absent)
     require_columns(files, passed)
     check_replaceable(target, [file.path for file in files])
-    schema = passed_schema(files, passed, model.config.data)
+    schema = passed_schema(files, passed, model.config)
     with show_progress(quiet) as progress:
         return write_scores(target, schema, _scored(model, files, passed, progress))
 
@@ -54,7 +54,7 @@ def _scored(
     model: TrainedModel, files: list[File], passed: list[str], progress: Progress
 ) -> Iterator[tuple[pa.Table, np.ndarray]]:
     fields, columns = model.encoder.layout.fields, input_columns(model.config) + passed
-    batches = ((file, rows) for file in files for rows in read_file(file, columns, model.config.data))
+    batches = ((file, rows) for file in files for rows in read_file(file, columns, model.config))
     done, unknown = 0, np.zeros(len(fields))
     progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
     for rows, codes in map_in_threads(partial(_encode, model), batches):

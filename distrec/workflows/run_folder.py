@@ -14,6 +14,7 @@ from distrec.inference.bundle import FORMAT_VERSION, write_bundle
 from distrec.training.defaults import resolve
 
 RECORD = "run.json"
+_MARK: dict[str, Any] = {"written_by": "distrec"}
 # The underscore keeps the shards from being read as input, should the run lie inside the data's folder.
 WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", "_prepared")
 
@@ -31,8 +32,6 @@ class RunFolder:
 
     def finished_metrics(self, overwrite: bool) -> dict[str, Any] | None:
         """This run's metrics if it is done already. Stops if the folder holds anything else."""
-        if storage.filesystem(self.path).isfile(self.path):
-            raise InputError(f"output: {self.path} is a file. Give a folder.")
         names = storage.names_in(self.path)
         record = self._read_record() if RECORD in names else None
         if record is None:
@@ -51,10 +50,9 @@ class RunFolder:
     def preparing(self) -> Iterator[str]:
         """Gives the folder to prepare in. If that fails, everything is left as it was."""
         fresh = not storage.exists(f"{self.path}/{RECORD}")
-        existed = storage.exists(self.path)
         try:
             if fresh:
-                storage.write_json(f"{self.path}/{RECORD}", {"written_by": "distrec"})
+                storage.write_json(f"{self.path}/{RECORD}", _MARK)
         except OSError as error:
             raise InputError(f"output: cannot write to {self.path}: {error}") from None
         try:
@@ -66,8 +64,6 @@ class RunFolder:
                 if fresh:
                     for name in ("_prepared", RECORD):
                         storage.remove(f"{self.path}/{name}")
-                    if not existed and not storage.names_in(self.path):
-                        storage.remove(self.path)
             raise
 
     @contextmanager
@@ -79,6 +75,10 @@ class RunFolder:
             self._describe(resolved, prepared)
         try:
             yield self._weights
+        except InputError:
+            if not storage.exists(f"{self.path}/metrics.json"):  # A corrected config may take its place.
+                storage.write_json(f"{self.path}/{RECORD}", _MARK)
+            raise
         finally:
             with suppress(OSError):
                 storage.remove(checkpoints)
@@ -96,13 +96,13 @@ class RunFolder:
 
     def _describe(self, resolved: Config, prepared: Prepared) -> None:
         record = {"data": self._data_digest, "rows": prepared.rows("train"), "config": resolved.model_dump()}
-        storage.write_json(f"{self.path}/{RECORD}", {"written_by": "distrec", **record})
+        storage.write_json(f"{self.path}/{RECORD}", _MARK | record)
         storage.write_bytes(f"{self.path}/config.yaml", to_yaml(resolved).encode())
 
     def _read_record(self) -> dict[str, Any] | None:
         with suppress(ValueError):
             record = storage.read_json(f"{self.path}/{RECORD}")
-            if isinstance(record, dict) and record.get("written_by") == "distrec":
+            if isinstance(record, dict) and _MARK.items() <= record.items():
                 return record
         return None
 

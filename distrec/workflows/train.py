@@ -3,10 +3,11 @@
 import time
 from typing import Any
 
+from distrec import storage
 from distrec.config import Config, ConfigSource, load_config
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
-from distrec.data.sources import find_sources
+from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, show_progress
 from distrec.runtime import check_output_outlives_job, start_runtime
 from distrec.training.defaults import resolve, with_model_defaults
@@ -21,16 +22,15 @@ def train(
 
     `config` is a YAML file's path or a mapping, and each override is `key=value`.
     """
-    checked = load_config(config, overrides)
-    with show_progress(quiet) as progress:
-        return _train(checked, overwrite, progress)
-
-
-def _train(config: Config, overwrite: bool, progress: Progress) -> dict[str, Any]:
     # All that can be refused quickly is refused before Ray starts and before anything is written.
-    config = with_model_defaults(config)
-    check_output_outlives_job(config.output)
-    sources = find_sources(config)
+    checked = with_model_defaults(load_config(config, overrides))
+    check_output_outlives_job(checked.output)
+    sources = find_sources(checked)
+    with storage.exclusive(checked.output), show_progress(quiet) as progress:
+        return _train(checked, sources, overwrite, progress)
+
+
+def _train(config: Config, sources: Sources, overwrite: bool, progress: Progress) -> dict[str, Any]:
     run = RunFolder(config, sources)
     if metrics := run.finished_metrics(overwrite):
         progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
