@@ -1,4 +1,4 @@
-"""What every model must do, and what can be done to any of them."""
+"""What every model must do, and what any can be given. test_sharding.py trains each on several workers."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from commands import ROOT
 from logs import OTHER_KINDS, make_rows, prepared_for, records_of, settings_for, write_log
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 
 import distrec
 from distrec.features.encoder import load_encoder
@@ -32,15 +32,21 @@ def own_model(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [*MODELS, "own"])
-def test_it_learns_and_loads_as_it_was_trained(tmp_path, own_model, name):
+def test_it_learns_loads_as_it_was_trained_and_scores_the_unknown(tmp_path, own_model, name):
     log = write_log(tmp_path)
     model = f"model.name={own_model if name == 'own' else name}"
     figures = distrec.train(log, model, *OTHER_KINDS, "train.epochs=3", quiet=True)["test"]
     assert figures["as_is"]["auc"] > 0.8
     assert figures["cold_missing"]["auc"] > 0.78
     rows = pq.read_table(log["data"]["test"])
-    scores = distrec.load(log["output"]).predict(rows)
-    assert log_loss(rows["click"], scores) == pytest.approx(figures["as_is"]["logloss"], abs=1e-6)
+    loaded = distrec.load(log["output"])
+    assert log_loss(rows["click"], loaded.predict(rows)) == pytest.approx(
+        figures["as_is"]["logloss"], abs=1e-6
+    )
+
+    strangers = rows.to_pandas().assign(user=-1, item="new")
+    assert roc_auc_score(rows["click"], loaded.predict(strangers)) > 0.78
+    assert 0.1 < loaded.predict([dict.fromkeys(rows.column_names)])[0] < 0.9
 
 
 @pytest.mark.parametrize("name", MODELS)

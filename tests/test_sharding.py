@@ -10,6 +10,7 @@ import torch.distributed as dist
 from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
 
 from distrec.evaluation.evaluate import evaluate_shards
+from distrec.models import MODELS
 from distrec.progress import Progress
 from distrec.workers import Workers
 
@@ -22,7 +23,7 @@ EVERYTHING_ON = (
 CASES = {
     "click": ("model.name=cccc",),
     "rating": ("model.name=cccc", "task=rating", "data.label=stars", "sampling.strategy=random"),
-    **{name: (f"model.name={name}", *OTHER_KINDS) for name in ("cccc_plus", "nfm", "dcn_v2")},
+    **{name: (f"model.name={name}", *OTHER_KINDS) for name in MODELS},
 }
 
 
