@@ -23,19 +23,21 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_in_threads(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    count = min(usable_cores(), MOST_THREADS)
-    threads = ThreadPoolExecutor(count)
+def map_in_threads(
+    task: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
+) -> Iterator[Result]:
+    count = threads or min(usable_cores(), MOST_THREADS)
+    pool = ThreadPoolExecutor(count)
     started: deque[Future[Result]] = deque()
     try:
         for item in items:
-            started.append(threads.submit(task, item))
+            started.append(pool.submit(task, item))
             if len(started) > count:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
     finally:
-        threads.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def run_stage(

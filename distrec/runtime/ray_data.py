@@ -10,51 +10,55 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from distrec.data.tasks import Item, Result
+from distrec.data.tasks import Item, Result, map_in_threads
 from distrec.errors import InputError
 
 # Starting an execution takes a moment, and planning one takes time for each item.
 ITEMS_PER_EXECUTION = 1024
-BYTES_AHEAD_OF_A_WORKER = 1 << 28
+READS_PER_EXECUTION = 16
 
 
 def map_on_ray(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """For preparing: as many tasks at once as the cluster has free CPUs."""
-    return _map(task, items, _context(), num_cpus=1)
+    for dataset in _datasets(task, items, ITEMS_PER_EXECUTION, num_cpus=1):
+        yield from _results(dataset)
 
 
 def stream_to_worker(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """For feeding a training worker. These tasks reserve no CPU, since the workers may hold them all."""
-    context = _context()
-    context.execution_options.resource_limits = context.execution_options.resource_limits.copy(
-        object_store_memory=BYTES_AHEAD_OF_A_WORKER
-    )
-    return _map(task, items, context, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1))
+    """For feeding a training worker. These tasks reserve no CPU, since the workers may hold them all.
+
+    While Ray Data's executor is held back by a slow reader it spins, and takes the GIL from the training
+    step. So short executions run to their end instead, one ahead of the one that is being read.
+    """
+    one_at_a_time = ray.data.TaskPoolStrategy(size=1)
+    datasets = _datasets(task, items, READS_PER_EXECUTION, num_cpus=0, compute=one_at_a_time)
+    for dataset in map_in_threads(ray.data.Dataset.materialize, datasets, threads=1):
+        yield from _results(dataset)
 
 
-def _context() -> ray.data.DataContext:
+def _datasets(task: Callable, items: Iterable, items_each: int, **options: Any) -> Iterator[ray.data.Dataset]:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
-    return context
-
-
-def _map(task: Callable, items: Iterable, context: ray.data.DataContext, **options: Any) -> Iterator:
     # In the object store once, an encoder's arrays are shared by all of a node's tasks without a copy.
     shared, remaining = [ray.put(task)], iter(items)
-    while chunk := list(islice(remaining, ITEMS_PER_EXECUTION)):
+    while chunk := list(islice(remaining, items_each)):
         with ray.data.DataContext.current(context):
             # Not from_arrow, whose helper tasks would wait for ever for a free CPU.
             dataset = ray.data.from_blocks([_pack(item) for item in chunk]).map_batches(
                 _run, fn_args=shared, batch_size=None, batch_format="pyarrow", **options
             )
-        for bundle in dataset.iter_internal_ref_bundles():
-            for block in ray.get(bundle.block_refs):
-                result = _unpack(block)
-                if isinstance(result, InputError):
-                    raise result
-                yield result
+        yield dataset
+
+
+def _results(dataset: ray.data.Dataset) -> Iterator:
+    for bundle in dataset.iter_internal_ref_bundles():
+        for block in ray.get(bundle.block_refs):
+            result = _unpack(block)
+            if isinstance(result, InputError):
+                raise result
+            yield result
 
 
 def _run(block: pa.Table, task: ray.ObjectRef) -> pa.Table:
