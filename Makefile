@@ -16,8 +16,8 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/distrec generate demo
-	$(SANDBOX) $(BIN)/distrec train demo/config.yaml cluster.workers=2 --overwrite
+	$(BIN)/distrec generate demo --rows 100000
+	$(SANDBOX) $(BIN)/distrec train demo/config.yaml cluster.workers=2 train.epochs=4 --overwrite
 
 test: install
 	$(SANDBOX) $(BIN)/pytest
