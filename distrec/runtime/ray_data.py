@@ -21,7 +21,7 @@ READS_PER_EXECUTION = 16
 def map_on_ray(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """For preparing: as many tasks at once as the cluster has free CPUs."""
     for dataset in _datasets(task, items, ITEMS_PER_EXECUTION, num_cpus=1):
-        yield from _results(dataset.iter_internal_ref_bundles())
+        yield from _results(dataset)
 
 
 def stream_to_worker(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -32,8 +32,8 @@ def stream_to_worker(task: Callable[[Item], Result], items: Iterable[Item]) -> I
     """
     one_at_a_time = ray.data.TaskPoolStrategy(size=1)
     datasets = _datasets(task, items, READS_PER_EXECUTION, num_cpus=0, compute=one_at_a_time)
-    for bundles in map_in_threads(lambda it: list(it.iter_internal_ref_bundles()), datasets, threads=1):
-        yield from _results(bundles)
+    for dataset in map_in_threads(ray.data.Dataset.materialize, datasets, threads=1):
+        yield from _results(dataset)
 
 
 def _datasets(task: Callable, items: Iterable, items_each: int, **options: Any) -> Iterator[ray.data.Dataset]:
@@ -52,8 +52,8 @@ def _datasets(task: Callable, items: Iterable, items_each: int, **options: Any) 
         yield dataset
 
 
-def _results(bundles: Iterable[Any]) -> Iterator:
-    for bundle in bundles:
+def _results(dataset: ray.data.Dataset) -> Iterator:
+    for bundle in dataset.iter_internal_ref_bundles():
         for block in ray.get(bundle.block_refs):
             result = _unpack(block)
             if isinstance(result, InputError):
