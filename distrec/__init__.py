@@ -7,19 +7,23 @@ from distrec.errors import InputError
 
 if TYPE_CHECKING:
     from distrec.data.generate import generate
-    from distrec.inference.trained import load
+    from distrec.inference.bundle import load
     from distrec.workflows.evaluate import evaluate
     from distrec.workflows.predict import predict
+    from distrec.workflows.recommend import recommend
     from distrec.workflows.train import train
+    from distrec.workflows.vectors import export_vectors
 
-__all__ = ["InputError", "evaluate", "generate", "load", "predict", "train"]
+__all__ = ["InputError", "evaluate", "export_vectors", "generate", "load", "predict", "recommend", "train"]
 
 # Imported on first use: torch takes a second to load, and neither --help nor a data task needs it.
 _HOMES = {
     "evaluate": "workflows.evaluate",
+    "export_vectors": "workflows.vectors",
     "generate": "data.generate",
-    "load": "inference.trained",
+    "load": "inference.bundle",
     "predict": "workflows.predict",
+    "recommend": "workflows.recommend",
     "train": "workflows.train",
 }
 

@@ -23,7 +23,11 @@ app = typer.Typer(
 
 Run = Annotated[str, typer.Argument(help="The output folder of a finished run.")]
 Absent = Annotated[list[str] | None, typer.Option(metavar="COL", help="A feature that the rows lack.")]
-_LISTS = ("--keep", "--absent")
+Output = Annotated[str, typer.Argument(help="One file if it ends in .parquet, else a folder.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs to leave out, as seen.")]
+OnRay = Annotated[bool, typer.Option("--on-ray", help="Share the work out on Ray.")]
+_LISTS = ("--keep", "--absent", "--exclude", "--history", "--users", "--items")
+_SINGLES = ("-k",)
 
 
 @app.command()
@@ -53,10 +57,11 @@ def evaluate(
     run: Run,
     data: Annotated[str, typer.Argument(help="Labelled rows: a file, folder or glob.")],
     absent: Absent = None,
+    exclude: Exclude = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Report a trained model's metrics on labelled rows."""
-    figures = distrec.evaluate(run, data, absent or ())
+    figures = distrec.evaluate(run, data, absent or (), exclude=exclude or ())
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
@@ -67,12 +72,39 @@ def evaluate(
 def predict(
     run: Run,
     rows: Annotated[str, typer.Argument(metavar="INPUT", help="Rows to score: a file, folder or glob.")],
-    output: Annotated[str, typer.Argument(help="One file if it ends in .parquet, else a folder.")],
+    output: Output,
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Columns to pass through.")] = None,
     absent: Absent = None,
+    on_ray: OnRay = False,
 ) -> None:
     """Score rows, and write their IDs and scores as Parquet."""
-    distrec.predict(run, rows, output, keep or (), absent or ())
+    distrec.predict(run, rows, output, keep or (), absent or (), on_ray=on_ray)
+
+
+@app.command()
+def recommend(
+    run: Run,
+    output: Output,
+    k: Annotated[int, typer.Option("-k", help="Items for each user.")] = 100,
+    users: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="For whom; by default, all.")
+    ] = None,
+    exclude: Exclude = None,
+    history: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs since training.")] = None,
+    items: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="From which; by default, all.")
+    ] = None,
+    on_ray: OnRay = False,
+) -> None:
+    """Write each user's best unseen items as Parquet."""
+    files: dict[str, Any] = {"users": users, "exclude": exclude, "history": history, "items": items}
+    distrec.recommend(run, output, k, on_ray=on_ray, **{name: it or () for name, it in files.items()})
+
+
+@app.command()
+def vectors(run: Run, out: Annotated[str, typer.Argument(help="The folder to write.")]) -> None:
+    """Write a ranking model's user and item vectors as Parquet."""
+    distrec.export_vectors(run, out)
 
 
 @app.command()
@@ -96,15 +128,17 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _with_lists_spelt_out(arguments: list[str]) -> list[str]:
     """After a command's own arguments, `--keep a b` means `--keep a --keep b`, which is what Typer reads."""
-    needed = {"evaluate": 3, "predict": 4}.get(arguments[0] if arguments else "", 0)
+    needed = {"evaluate": 3, "predict": 4, "recommend": 3}.get(arguments[0] if arguments else "", 0)
     spelt: list[str] = []
     option = None
     for argument in arguments:
         if argument.startswith("-"):
             option = argument if argument in _LISTS else None
-        elif needed and not (option and spelt[-1] == option):
+        elif spelt and spelt[-1] in (*_LISTS, *_SINGLES):
+            pass
+        elif needed:
             needed -= 1
-        elif option and spelt[-1] != option:
+        elif option:
             spelt.append(option)
         spelt.append(argument)
     return spelt
@@ -118,7 +152,8 @@ def _print_figures(by_name: Mapping[str, Mapping[str, Any]]) -> None:
         table.add_column(metric, justify="right")
     for name, figures in by_name.items():
         cells = (
-            "-" if it is None else f"{it:,}" if key == "rows" else f"{it:.4f}" for key, it in figures.items()
+            "-" if it is None else f"{it:,}" if isinstance(it, int) else f"{it:.4f}"
+            for it in figures.values()
         )
         if figures["rows"]:
             table.add_row(name, *cells)

@@ -69,6 +69,7 @@ def copy(source: str, target: str) -> None:
 def move(source: str, target: str) -> None:
     """Rename a file or a folder. On S3 that is a copy, in which each file appears whole."""
     if is_local(source):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
     elif filesystem(source).isdir(source):
         for name in names_in(source):
@@ -79,10 +80,10 @@ def move(source: str, target: str) -> None:
 
 
 @contextmanager
-def write_whole(path: str) -> Iterator[IO[bytes]]:
-    """Write a file that appears complete or not at all."""
+def write_whole(path: str, staging: str | None = None) -> Iterator[IO[bytes]]:
+    """Write a file that appears complete or not at all. Until then it is hidden, here or in `staging`."""
     folder, name = path.rsplit("/", 1)
-    partial = f"{folder}/.{name}.{uuid.uuid4().hex}"
+    partial = f"{staging or folder}/.{name}.{uuid.uuid4().hex}"
     try:
         with open_file(partial, "wb") as file:
             yield file

@@ -21,3 +21,17 @@ class Workers:
             dist.all_reduce(reachable)
             values.copy_(reachable)
         return values
+
+    def share_of(self, rows: range, rank: int | None = None) -> range:
+        """This worker's, or another's, stretch of some rows."""
+        rank = self.rank if rank is None else rank
+        return rows[len(rows) * rank // self.count : len(rows) * (rank + 1) // self.count]
+
+    def exchange(self, matrix: torch.Tensor, rows: range) -> None:
+        """Give every worker the others' shares of these rows of the matrix. Every worker must call this."""
+        for rank in range(self.count if self.count > 1 else 0):
+            if share := self.share_of(rows, rank):
+                part = matrix[share.start : share.stop]
+                reachable = part.to(self.device)
+                dist.broadcast(reachable, rank)
+                part.copy_(reachable)

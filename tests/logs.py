@@ -90,7 +90,7 @@ def prepared_for(settings, *overrides):
     config = load_config(settings, overrides)
     folder = f"{config.output}/_{uuid.uuid4().hex}"
     prepared = prepare(config, find_sources(config), folder, map_in_threads, Progress())
-    return resolve(config, prepared.rows("train")), prepared
+    return resolve(config, prepared.size), prepared
 
 
 def records_of(prepared, part="train"):

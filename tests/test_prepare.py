@@ -36,7 +36,7 @@ def assert_same(one, other):
 def test_files_tasks_and_spills_do_not_change_the_result(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "task_rows", lambda rows, width: 700)
     whole = prepare(tmp_path)
-    monkeypatch.setattr("distrec.data.prepare.task_rows", lambda rows, width: 400)
+    monkeypatch.setattr("distrec.data.survey.task_rows", lambda rows, width: 400)
     monkeypatch.setattr(passes, "SPILL_BYTES", 1000)
     write(tmp_path / "parts/00.parquet", ROWS[:0])
     for number, (start, stop) in enumerate([(0, 1), (1, 1300), (1300, 3000)], 1):

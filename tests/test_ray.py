@@ -16,6 +16,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from commands import ENVIRONMENT, ROOT, run, saved, snapshot
+from tastes import QUICK, write_tastes
 
 import distrec
 
@@ -164,6 +165,21 @@ def test_a_submitted_job_trains_the_same_model(submit, trained, config, tmp_path
     assert code == 0, log
     assert "Joining the Ray cluster" in log
     assert_same_as_in_process(trained, tmp_path / "run")
+
+
+def test_jobs_train_dha_on_two_workers_and_recommend_as_one_process_does(submit, tmp_path):
+    config = write_tastes(tmp_path)
+    code, log = submit(saved(config, tmp_path), *QUICK, "cluster.workers=2")
+    assert code == 0, log
+    distrec.train(config, *QUICK, f"output={tmp_path}/alone", quiet=True)
+    on_ray, alone = distrec.load(config["output"]), distrec.load(tmp_path / "alone")
+    assert on_ray.factors["item"] == pytest.approx(alone.factors["item"], abs=1e-3)
+
+    job = ["python", ROOT / "jobs/recommend.py", config["output"], tmp_path / "top", "-k", "9"]
+    result = run(*job, "--exclude", config["data"]["valid"], env=submit.environment)
+    assert result.returncode == 0, result.stderr
+    expected = on_ray.recommend(k=9, exclude=pq.read_table(config["data"]["valid"]))
+    assert pq.read_table(tmp_path / "top").drop_columns("score") == expected.drop_columns("score")
 
 
 def test_an_output_that_ray_would_delete_is_refused(submit, config):

@@ -70,7 +70,7 @@ def test_adaptive_masks_are_drawn_at_the_papers_rates(layout, stage):
     importances = np.array([0.5, 0.2, 0.15, 0.1, 0.04, 0.01])
     sampler = Sampler(layout, Sampling(strategy="adaptive", max_ratio=0.3, cold_ratio=0.15), seed=0)
     sampler.enter_stage(stage, lambda fields: importances)
-    rates = sampler.hidden(0, 0, DRAWS).mean(0)
+    rates = sampler.hidden(0, np.arange(DRAWS)).mean(0)
     content = rates[[field.index for field in layout.given("user", "item")]]
     assert content == pytest.approx(
         exact_rates(ratio_at(stage, 0.3), weights_at(stage, importances)), abs=0.004
@@ -83,16 +83,16 @@ def test_adaptive_masks_are_drawn_at_the_papers_rates(layout, stage):
 def test_the_other_strategies_keep_one_rate(layout, strategy, rate):
     sampler = Sampler(layout, Sampling(strategy=strategy, max_ratio=0.3), seed=0)
     sampler.enter_stage(1, pytest.fail)
-    rates = sampler.hidden(0, 0, DRAWS).mean(0)
+    rates = sampler.hidden(0, np.arange(DRAWS)).mean(0)
     assert rates[[field.index for field in layout.given("user", "item")]] == pytest.approx(rate, abs=0.004)
 
 
 def test_masks_follow_from_the_seed_the_step_and_the_position(layout):
     sampler = Sampler(layout, Sampling(), seed=0)
-    masks = sampler.hidden(5, 0, 100)
-    assert (sampler.hidden(5, 40, 60) == masks[40:]).all()
-    assert (sampler.hidden(6, 0, 100) != masks).any()
-    assert (Sampler(layout, Sampling(), seed=1).hidden(5, 0, 100) != masks).any()
+    masks = sampler.hidden(5, np.arange(100))
+    assert (sampler.hidden(5, np.arange(40, 100)) == masks[40:]).all()
+    assert (sampler.hidden(6, np.arange(100)) != masks).any()
+    assert (Sampler(layout, Sampling(), seed=1).hidden(5, np.arange(100)) != masks).any()
 
 
 def test_dropout_keeps_the_mean_and_is_fresh_at_each_use():

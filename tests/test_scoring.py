@@ -77,7 +77,12 @@ print(distrec.load({str(tmp_path / "copy")!r}).predict(pq.read_table({trained[0]
 """
     mean = float(subprocess.check_output([sys.executable, "-c", script]))
     assert mean == pytest.approx(distrec.load(run).predict(pq.read_table(trained[0]["data"]["test"])).mean())
-    assert {path.suffix for path in (tmp_path / "copy").rglob("*.*")} == {".json", ".safetensors", ".npy"}
+    assert {path.suffix for path in (tmp_path / "copy").rglob("*.*")} == {
+        ".arrow",
+        ".json",
+        ".safetensors",
+        ".npy",
+    }
 
 
 def test_damaged_and_newer_bundles_are_refused(run, tmp_path):

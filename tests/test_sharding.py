@@ -8,10 +8,15 @@ import pytest
 import torch
 import torch.distributed as dist
 from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
+from tastes import choices, write_tastes
 
+from distrec.data.tasks import map_in_threads
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.models import MODELS
+from distrec.models.ranking import RANKERS
 from distrec.progress import Progress
+from distrec.training.job import Job
+from distrec.training.ranking.alternating_loop import AlternatingLoop
 from distrec.workers import Workers
 
 EVERYTHING_ON = (
@@ -27,7 +32,21 @@ CASES = {
 }
 
 
+RANKING_CASES = {
+    **{name: (f"model.name={name}",) for name in RANKERS},
+    "dha with everything": ("model={dim: 8, history: 4, hidden: [10, 6]}", "sampling.strategy=adaptive"),
+}
+
+
+def ranking_outcome(config, prepared, workers):
+    folder = f"{prepared.folder}/weights-of-{workers.count}"
+    loop = AlternatingLoop(Job(config, prepared, folder), workers, map_in_threads, Progress())
+    return {"metrics": loop.fit(), "factors": torch.cat([side.all_factors for side in loop.sides])}
+
+
 def outcome(config, prepared, workers):
+    if config.task == "ranking":
+        return ranking_outcome(config, prepared, workers)
     learner = learner_after(10, config, prepared, workers)
     return {
         "dense": learner.optimiser.values,
@@ -55,7 +74,14 @@ def cases(tmp_path_factory):
     log = write_log(folder)
     pq.write_table(make_rows(11, seed=1), folder / "valid.parquet")
     pq.write_table(make_rows(17_000, seed=2), folder / "test.parquet")
-    return {name: prepared_for(log, *EVERYTHING_ON, *overrides) for name, overrides in CASES.items()}
+    cases = {name: prepared_for(log, *EVERYTHING_ON, *overrides) for name, overrides in CASES.items()}
+    log, brief = (
+        write_tastes(tmp_path_factory.mktemp("ranking")),
+        ("model.dim=8", "train={epochs: 2, steps: 3}"),
+    )
+    cases |= {name: prepared_for(log, *brief, *overrides) for name, overrides in RANKING_CASES.items()}
+    pq.write_table(choices(2, 0), folder / "two.parquet")
+    return cases | {"fewer users than workers": prepared_for(log, *brief, f"data.train={folder}/two.parquet")}
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +105,14 @@ def test_ten_steps_on_sharded_workers_equal_ten_on_one(cases, alone, together, c
             torch.testing.assert_close(rows, tables[name][start : start + len(rows)], atol=1e-4, rtol=0)
     for start in learner_after(0, *cases[case]).tables.parts():
         assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.005
+
+
+@pytest.mark.parametrize("case", [*RANKING_CASES, "fewer users than workers"])
+def test_ranking_on_several_workers_equals_ranking_on_one(alone, together, case):
+    for worker in together:
+        torch.testing.assert_close(worker[case]["factors"], alone[case]["factors"], atol=1e-4, rtol=0)
+        for name, figures in alone[case]["metrics"]["test"].items():
+            assert worker[case]["metrics"]["test"][name] == pytest.approx(figures, abs=2e-3)
 
 
 def test_each_worker_holds_only_its_part_of_each_table(alone, together):

@@ -48,8 +48,8 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
 
 
 def to_yaml(config: Config) -> str:
-    """Every setting. A feature lists only the options that were changed."""
-    settings = config.model_dump()
+    """Every setting of the task. A feature lists only the options that were changed."""
+    settings = config.model_dump(exclude=config.unused_keys)
     for side in ("user", "item", "context"):
         for name, feature in getattr(config, side).features.items():
             options = feature.model_dump(exclude_defaults=True)

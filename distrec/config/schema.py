@@ -79,8 +79,9 @@ class Data(Section):
     """Rows for early stopping. Cut from `train` if not given; `none` for no such part."""
     test: HeldOutPaths | None = None
     """Rows for the final figures. Cut from `train` if not given; `none` for no such part."""
-    label: str
-    """The column to predict: 0 or 1 for clicks, any finite number for ratings."""
+    label: str | None = None
+    """The column to predict: 0 or 1 for clicks, a number for ratings. Ranking needs none, and learns from
+    the rows where it is above zero."""
     time: str | None = None
     """With this column, parts are cut from the latest rows; without it, at random."""
     weight: str | None = None
@@ -143,17 +144,21 @@ class Context(Section):
     """Columns that belong to neither side, each with its kind."""
 
 
+Widths = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=16)]
+
+
 class ModelSettings(Section):
     """A setting that is not given takes the model's own default."""
 
     name: str = "cccc_plus"
-    """cccc_plus, cccc, accm, nfm, wide_deep, dcn_v2, or your own class as `module:Class`."""
+    """cccc_plus, cccc, accm, nfm, wide_deep, dcn_v2, or your own class as `module:Class`. For ranking: dha
+    (its default), als, cdl, dcf, asdae or autorec."""
     dim: int = Field(default=64, ge=1, le=1024)
     """The width of ID and feature vectors."""
-    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(default=[], max_length=16)
-    """The widths of hidden layers."""
+    hidden: Widths = []
+    """The widths of hidden layers. For ranking, of each source's encoder from its input inwards."""
     dropout: float = Field(default=0.2, ge=0, lt=1)
-    """The dropout rate."""
+    """The dropout rate. For ranking, the masking noise of the autoencoders."""
     gamma: float = Field(default=0.3, ge=0)
     """The weight of the CF-only and content-only losses."""
     linear: bool = True
@@ -162,6 +167,24 @@ class ModelSettings(Section):
     """Whether the towers of `cccc` have their bi-interaction layer."""
     track_records: bool = False
     """Add each user's and item's mean label and row count, from other folds of the training rows."""
+    confidence: float = Field(default=2, gt=0, le=10_000)
+    """How much more an average pair counts than an unseen one: the paper's alpha."""
+    half_life: float = Field(default=0, ge=0)
+    """A pair's confidence halves for each such share of the training rows that is later. 0 for never."""
+    ridge: float = Field(default=1, ge=0)
+    """The weight of the squared factors."""
+    pull: float = Field(default=0, ge=0)
+    """The weight of the squared distance between the factors and the encoders' outputs."""
+    reconstruction: float = Field(default=1, ge=0)
+    """The weight of each source's reconstruction loss, against that of predicting the factors."""
+    fusion_layers: int = Field(default=1, ge=1, le=8)
+    """The layers that join the sources of `dha`."""
+    history: int = Field(default=0, ge=0, le=4096)
+    """The length of the sequence that `dha` builds from each user's latest items. It needs `data.time`."""
+    user_sources: dict[str, Widths] = {}
+    """A source's own widths, by its name, in place of `hidden`. `[]` leaves the source out."""
+    item_sources: dict[str, Widths] = {}
+    """The same for items."""
 
 
 class Sampling(Section):
@@ -170,7 +193,7 @@ class Sampling(Section):
     max_ratio: float = Field(default=0.2, ge=0, lt=1)
     """The share of values hidden: the paper's beta, or beta' at the end of the adaptive schedule."""
     cold_ratio: float = Field(default=0.2, ge=0, lt=1)
-    """The share of user and item IDs hidden: the paper's alpha."""
+    """The share of user and item IDs hidden: the paper's alpha. For ranking, their interactions are."""
     impute: Literal["unknown", "uniform", "most_frequent", "distribution"] = "unknown"
     """What stands in for a missing value. Anything but `unknown` needs `strategy: none`."""
 
@@ -187,9 +210,13 @@ class Train(Section):
     """A setting that is not given follows from the model and from the training rows."""
 
     epochs: int = Field(default=1, ge=1)
-    """The most epochs that early stopping may use."""
+    """The most epochs that early stopping may use. For ranking, rounds of encoder steps and sweeps."""
     batch_size: int = Field(default=4096, ge=1, le=1 << 22)
-    """Rows in one step, over all workers together."""
+    """Rows in one step, over all workers together. For ranking, the most users or items."""
+    steps: int = Field(default=64, ge=1)
+    """Gradient steps of each side's encoder in an epoch, and in each stage of pre-training."""
+    sweeps: int = Field(default=2, ge=1)
+    """Updates of all factors in an epoch."""
     optimizer: Literal["adagrad", "adam"] = "adam"
     """What trains the layers and the small tables."""
     learning_rate: float = Field(default=0.05, gt=0)
@@ -213,9 +240,22 @@ class Cluster(Section):
     """Give each worker one GPU."""
 
 
+_RANKING_KEYS = {
+    "model": {"confidence", "half_life", "ridge", "pull", "reconstruction", "fusion_layers", "history"}
+    | {"user_sources", "item_sources"},
+    "train": {"steps", "sweeps"},
+}
+_ROW_KEYS = {
+    "user": {"vectors", "min_count", "max_size"},
+    "item": {"vectors", "min_count", "max_size"},
+    "model": {"gamma", "linear", "bi_interaction", "track_records"},
+    "sampling": {"impute"},
+}
+
+
 class Config(Section):
-    task: Literal["click", "rating"] = "click"
-    """Clicks train on log loss and score as probabilities; ratings train on RMSE."""
+    task: Literal["click", "rating", "ranking"] = "click"
+    """Clicks train on log loss, ratings on RMSE, and ranking learns each user's top items."""
     data: Data
     user: Entity
     item: Entity
@@ -237,6 +277,25 @@ class Config(Section):
     @property
     def features(self) -> dict[str, Feature]:
         return self.user.features | self.item.features | self.context.features
+
+    @property
+    def unused_keys(self) -> dict[str, set[str]]:
+        """By section, the keys that only other tasks have."""
+        return _ROW_KEYS if self.task == "ranking" else _RANKING_KEYS
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        if self.task != "ranking" and self.data.label is None:
+            raise ValueError("data.label is required, unless the task is `ranking`.")
+        for name, keys in self.unused_keys.items():
+            section = getattr(self, name)
+            for key in sorted(keys):
+                if getattr(section, key) != type(section).model_fields[key].default:
+                    raise ValueError(f"{name}.{key} has no meaning for the task `{self.task}`.")
+        for key in ("half_life", "history"):
+            if getattr(self.model, key) and not self.data.time:
+                raise ValueError(f"model.{key} needs data.time.")
+        return self
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:

@@ -10,8 +10,9 @@ from distrec.config import Config
 from distrec.data.prepared import Labels
 from distrec.data.reading import Piece, map_piece
 from distrec.data.records import Records
-from distrec.data.shards import Dealing, Spill, write_spill
+from distrec.data.shards import Dealing, spill_records
 from distrec.data.sources import id_columns, input_columns, target_columns, time_columns
+from distrec.data.spills import SPILL_BYTES, Spill
 from distrec.data.split import HighestRanks, Split, rank_columns, ranks
 from distrec.data.tallies import FoldSums, RecordPlan, Tally
 from distrec.data.targets import Faults, read_labels, read_times, read_weights
@@ -21,7 +22,6 @@ from distrec.features.layout import UNKNOWN
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits, random_shares
 
-SPILL_BYTES = 1 << 26
 SAMPLE_ROWS = 100_000
 
 PartPiece = tuple[str, Piece]
@@ -40,9 +40,8 @@ def check_piece(config: Config, train_rows: int, item: PartPiece) -> tuple[Fault
         if part == "train" and highest.parts:
             highest.add(ranks(config, rows, numbers))
 
-    columns = target_columns(config) + (
-        time_columns(config) + rank_columns(config) if part == "train" else []
-    )
+    columns = target_columns(config) or [config.user.id]  # With no column at all, no rows would come.
+    columns += time_columns(config) + rank_columns(config) if part == "train" else []
     list(map_piece(check, piece, columns, config))
     return faults, highest
 
@@ -124,7 +123,7 @@ class Encoding:
 
         def spill(part: str) -> None:
             path = f"{self.folder}/{source}-{piece.first_row}-{len(result.spills)}"
-            result.spills.append((part, write_spill(path, waiting.pop(part), self.dealings[part])))
+            result.spills.append((part, spill_records(path, waiting.pop(part), self.dealings[part])))
 
         columns = input_columns(config) + target_columns(config)
         columns += time_columns(config) + self.split.columns if source == "train" else []

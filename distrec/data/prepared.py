@@ -7,6 +7,7 @@ import safetensors.numpy
 
 from distrec import storage
 from distrec.config import Config
+from distrec.data.directory import Directory
 from distrec.data.shards import Block
 from distrec.errors import InputError
 from distrec.features.encoder import load_layout
@@ -52,6 +53,17 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Size:
+    """What the defaults follow from."""
+
+    rows: int
+    users: int
+    items: int
+    user_crowding: float
+    item_crowding: float
+
+
+@dataclass(frozen=True)
 class Prepared:
     folder: str
     layout: Layout
@@ -59,6 +71,7 @@ class Prepared:
     """train, and valid and test where they have rows."""
     labels: Labels
     """Of the training rows."""
+    directory: Directory
 
     @property
     def encoder_folder(self) -> str:
@@ -68,7 +81,13 @@ class Prepared:
         return f"{self.folder}/pretrained/{side}"
 
     def rows(self, part: str) -> int:
-        return sum(block.rows for block in self.parts.get(part, []))
+        """For ranking, which has pairs in place of blocks: distinct pairs."""
+        return sum(block.rows for block in self.parts.get(part, [])) or self.directory.pairs[part]
+
+    @property
+    def size(self) -> Size:
+        trained, crowding = self.directory.trained, self.directory.crowding
+        return Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows use each row of its table."""
@@ -94,4 +113,5 @@ def open_prepared(folder: str) -> Prepared | None:
         part: [Block(folder + path, row_group, rows) for path, row_group, rows in blocks]
         for part, blocks in manifest["parts"].items()
     }
-    return Prepared(folder, load_layout(f"{folder}/encoder"), parts, Labels(**manifest["labels"]))
+    layout, directory = load_layout(f"{folder}/encoder"), Directory.load(f"{folder}/directory")
+    return Prepared(folder, layout, parts, Labels(**manifest["labels"]), directory)

@@ -1,8 +1,7 @@
 """Prepared shards: shuffling records into Parquet files through storage, and reading them back.
 
-Each encoding task deals its records to the shards and writes them to one spill file. Each shard's task
-then collects its stretch of every spill file and sorts it by lot. The order that results depends on
-the rows alone, and not on how they were divided into files or tasks.
+Each shard is sorted by lot, so its order depends on the rows alone, and not on how they were divided
+into files or tasks.
 """
 
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 from distrec import storage
 from distrec.data.files import open_parquet
 from distrec.data.records import Records
+from distrec.data.spills import Spill, read_spills, write_spill
 from distrec.features.keys import MISSING
 from distrec.hashing import random_bits
 
@@ -26,13 +26,6 @@ class Block:
     path: str
     row_group: int
     rows: int
-
-
-@dataclass(frozen=True)
-class Spill:
-    path: str
-    bounds: np.ndarray
-    """The byte at which each shard's stretch starts, and at which the last one ends."""
 
 
 @dataclass(frozen=True)
@@ -64,20 +57,13 @@ def task_rows(rows: int, width: int) -> int:
     return int(np.clip(rows // 256, (1 << 23) // width, (1 << 27) // width))
 
 
-def write_spill(path: str, batches: list[Records], dealing: Dealing) -> Spill:
+def spill_records(path: str, batches: list[Records], dealing: Dealing) -> Spill:
     records = Records(np.concatenate([batch.matrix for batch in batches]))
-    shards = dealing.shard_of(records).astype(np.uint16 if dealing.shards <= 1 << 16 else np.int64)
-    with storage.open_file(path, "wb") as file:
-        file.write(records[np.argsort(shards, kind="stable")].matrix.data.cast("B"))
-    sizes = np.bincount(shards, minlength=dealing.shards) * records.matrix.strides[0]
-    return Spill(path, np.concatenate([[0], np.cumsum(sizes)]))
+    return write_spill(path, records.matrix, dealing.shard_of(records), dealing.shards)
 
 
 def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing, width: int) -> list[Block]:
-    stretches = [(spill.path, int(spill.bounds[shard]), int(spill.bounds[shard + 1])) for spill in spills]
-    content = b"".join(
-        storage.read_bytes(spill, start, end) for spill, start, end in stretches if end > start
-    )
+    content = read_spills(spills, shard)
     if not content:
         return []
     records = Records(np.frombuffer(content, np.int32).reshape(-1, width))

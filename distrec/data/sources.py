@@ -7,6 +7,7 @@ from distrec.data.files import File, find_files, require_columns
 from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.reading import read_file
 from distrec.errors import InputError
+from distrec.features.columns import Column
 from distrec.features.values import SideTable, build_side_table
 
 
@@ -51,16 +52,19 @@ def find_sources(config: Config) -> Sources:
     return Sources(parts, side_tables, vectors)
 
 
-def load_side_tables(config: Config, sources: Sources) -> dict[str, SideTable]:
-    loaded = {}
+def load_side_tables(
+    config: Config, sources: Sources
+) -> tuple[dict[str, SideTable], dict[str, list[Column]]]:
+    """Each side's table, and the IDs of its rows as they came."""
+    loaded, ids = {}, {}
     for side, files in sources.side_tables.items():
         entity, names = config.entities[side], _stored_features(config, side, files)
         if not any(file.parquet is None or sum(file.row_groups) for file in files):
             raise InputError(f"{side}.table has no rows: {files[0].path}.")
         columns = [entity.id, *names]
         batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config))
-        loaded[side] = build_side_table(entity, names, batches)
-    return loaded
+        loaded[side], ids[side] = build_side_table(entity, names, batches)
+    return loaded, ids
 
 
 def id_columns(config: Config) -> list[str]:
@@ -69,6 +73,12 @@ def id_columns(config: Config) -> list[str]:
 
 def input_columns(config: Config) -> list[str]:
     return [*id_columns(config), *config.features]
+
+
+def entity_columns(config: Config, side: str) -> list[str]:
+    """What can describe a user or an item to recommend. The context goes with the user."""
+    entity = config.entities[side]
+    return [entity.id, *entity.features, *(config.context.features if side == "user" else ())]
 
 
 def target_columns(config: Config) -> list[str]:

@@ -23,7 +23,7 @@ TIME_UNITS = {
 
 
 def read_labels(config: Config, rows: pa.Table) -> np.ndarray:
-    return _read(as_numbers, rows, config.data.label)
+    return _read(as_numbers, rows, config.data.label) if config.data.label else np.ones(rows.num_rows)
 
 
 def read_weights(config: Config, rows: pa.Table) -> np.ndarray:

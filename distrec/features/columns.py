@@ -36,7 +36,7 @@ def naming(place: str) -> Iterator[None]:
 
 def as_ids(column: Column) -> np.ndarray:
     """An int64 key for each value."""
-    values = _plain(column)
+    values = plain_values(column)
     if types.is_nested(values.type):
         raise InputError(f"holds {values.type}. A list needs the kind `set`, `sequence` or `vector`.")
     if types.is_decimal(values.type) or types.is_timestamp(values.type):
@@ -56,7 +56,7 @@ def as_ids(column: Column) -> np.ndarray:
 
 def as_categories(column: Column) -> np.ndarray:
     """As `as_ids`, but spaces around text do not count, and true and false are booleans."""
-    values = _plain(column)
+    values = plain_values(column)
     if not _is_text(values.type):
         return as_ids(values)
     keys = as_ids(pc.ascii_trim_whitespace(values.cast(pa.large_string())))
@@ -68,7 +68,7 @@ def as_categories(column: Column) -> np.ndarray:
 
 def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
     """A list of keys for each row; null where the list is missing."""
-    values = _plain(column)
+    values = plain_values(column)
     if _is_text(values.type) or _is_binary(values.type) or hasattr(values.type, "value_type"):
         return _read_members(_split(values, separator), as_categories)
     # A file in which no cell has two members is often typed as single values.
@@ -79,7 +79,7 @@ def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
 
 def as_words(column: Column) -> pa.LargeListArray:
     """The keys of each text's words, in lower case. In scripts without spaces, each character is a word."""
-    values = _plain(column)
+    values = plain_values(column)
     if hasattr(values.type, "value_type"):
         return _read_members(values, as_ids)
     if types.is_nested(values.type):
@@ -92,7 +92,7 @@ def as_words(column: Column) -> pa.LargeListArray:
 
 def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
     """A list of float32 for each row; null where there is none."""
-    values = _plain(column)
+    values = plain_values(column)
     if pc.all(values.is_null(nan_is_null=True), min_count=0).as_py():
         return pa.nulls(len(values), pa.large_list(pa.float32()))
     if not (_is_text(values.type) or hasattr(values.type, "value_type")):
@@ -102,7 +102,7 @@ def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
 
 def as_numbers(column: Column) -> np.ndarray:
     """A float64 for each value, and NaN where there is none. Times count in seconds."""
-    values = _plain(column)
+    values = plain_values(column)
     if types.is_timestamp(values.type) or types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
     if types.is_duration(values.type):
@@ -122,7 +122,7 @@ def as_numbers(column: Column) -> np.ndarray:
 
 def as_times(column: Column) -> np.ndarray:
     """Numbers in the order of time, from numbers, dates, timestamps or ISO text."""
-    values = _plain(column)
+    values = plain_values(column)
     if _is_text(values.type):
         values = pc.replace_substring(values.cast(pa.large_string()), " UTC", "Z")  # As BigQuery writes it.
         for with_or_without_zone in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
@@ -134,11 +134,21 @@ def as_times(column: Column) -> np.ndarray:
         return as_numbers(values)
 
 
-def _plain(column: Column) -> pa.Array:
+def plain_values(column: Column) -> pa.Array:
+    """The column in one piece, with no dictionary, view or extension type."""
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if isinstance(values, pa.ExtensionArray):
         values = _uuid_text(values.storage) if values.type == pa.uuid() else values.storage
+    if types.is_string_view(values.type):
+        return values.cast(pa.large_string())
     return values.dictionary_decode() if types.is_dictionary(values.type) else values
+
+
+def picked(rows: pa.Table, names: list[str], places: np.ndarray) -> pa.Table:
+    """Some rows, with those of the named columns that the table has."""
+    return pa.table(
+        {name: plain_values(rows[name]).take(places) for name in names if name in rows.column_names}
+    )
 
 
 def _split(values: pa.Array, separator: str | None) -> pa.Array:
@@ -176,7 +186,7 @@ def _float_keys(values: pa.Array) -> np.ndarray:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return types.is_string(kind) or types.is_large_string(kind)
 
 
 def _is_binary(kind: pa.DataType) -> bool:

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from distrec import storage
 from distrec.config import Config
+from distrec.features.arrow_files import read_arrow, write_arrow
 from distrec.features.buckets import Buckets
 from distrec.features.columns import naming
 from distrec.features.crosses import cross_codes
@@ -44,8 +45,13 @@ class Encoder:
         """The features that rows need not bring, because a side table has them."""
         return {name for side in self.side_tables.values() for name in side.table.column_names[1:]}
 
+    def of_side(self, side: str) -> "Encoder":
+        """An encoder of one side's ID and features alone."""
+        tables = {side: self.side_tables[side]} if side in self.side_tables else {}
+        return replace(self, layout=self.layout.of_side(side), side_tables=tables)
+
     def read(self, rows: pa.Table) -> dict[str, Values]:
-        return read_values(self.config, self.side_tables, rows)
+        return read_values(self.config, self.side_tables, rows, {field.name for field in self.layout.fields})
 
     def encode(self, values: dict[str, Values], left_out: LeftOut | None = None) -> np.ndarray:
         """The int32 codes [rows, slots] of what `read` gave."""
@@ -54,11 +60,8 @@ class Encoder:
         codes = np.empty((self.layout.width, rows), np.int32).T
         for field in self.layout.fields:
             coding: Any = self.codings.get(field.name)
-            if field.kind == "cross":
-                own = cross_codes(field.size, self.layout.parents(field), codes)
-            elif field.kind == "record":
-                keys = record_keys(len(coding.totals), self.layout.parents(field), codes)
-                own = coding.slots(keys, left_out(field, keys) if left_out else 0.0)
+            if field.parents:
+                own = self.derived(field, codes, left_out)
             elif field.kind in LIST_KINDS:
                 own = list_codes(values[field.name], features[field.name], coding, field.width)
             else:
@@ -66,6 +69,14 @@ class Encoder:
                     own = coding.codes(values[field.name])
             codes[:, field.slots] = own.reshape(rows, field.width)
         return codes
+
+    def derived(self, field: Field, codes: np.ndarray, left_out: LeftOut | None = None) -> np.ndarray:
+        """The slots of a cross or a track record, from its parents' codes."""
+        if field.kind == "cross":
+            return cross_codes(field.size, self.layout.parents(field), codes)
+        record = self.codings[field.name]
+        keys = record_keys(len(record.totals), self.layout.parents(field), codes)
+        return record.slots(keys, left_out(field, keys) if left_out else 0.0)
 
     def save(self, folder: str) -> None:
         arrays, described = {}, []
@@ -80,11 +91,7 @@ class Encoder:
         storage.write_json(f"{folder}/fields.json", described)
         storage.write_bytes(f"{folder}/codings.safetensors", safetensors.numpy.save(arrays))
         for side, side_table in self.side_tables.items():
-            with (
-                storage.open_file(f"{folder}/{side}.arrow", "wb") as file,
-                pa.ipc.new_file(file, side_table.table.schema) as writer,
-            ):
-                writer.write_table(side_table.table)
+            write_arrow(f"{folder}/{side}.arrow", side_table.table.schema, [side_table.table])
 
 
 def load_layout(folder: str) -> Layout:
@@ -92,10 +99,10 @@ def load_layout(folder: str) -> Layout:
     return Layout(tuple(replace(field, parents=tuple(field.parents)) for field in fields))
 
 
-def load_encoder(config: Config, local_folder: str) -> Encoder:
-    layout = load_layout(local_folder)
-    settings = [entry["coding"] for entry in storage.read_json(f"{local_folder}/fields.json")]
-    for name, array in safetensors.numpy.load_file(f"{local_folder}/codings.safetensors").items():
+def load_encoder(config: Config, folder: str) -> Encoder:
+    layout = load_layout(folder)
+    settings = [entry["coding"] for entry in storage.read_json(f"{folder}/fields.json")]
+    for name, array in safetensors.numpy.load(storage.read_bytes(f"{folder}/codings.safetensors")).items():
         index, key = name.split(".")
         settings[int(index)][key] = array
     codings = {
@@ -104,7 +111,7 @@ def load_encoder(config: Config, local_folder: str) -> Encoder:
         if own
     }
     side_tables = {
-        side: SideTable(pa.ipc.open_file(pa.memory_map(f"{local_folder}/{side}.arrow")).read_all())
+        side: SideTable(read_arrow(f"{folder}/{side}.arrow"))
         for side, entity in config.entities.items()
         if entity.table
     }

@@ -38,17 +38,18 @@ class Statistics:
     def add(self, values: dict[str, Values], lots: np.ndarray) -> None:
         """Take in some training rows. `lots` is a random number for each, the same in any process."""
         self.rows += len(lots)
-        for name, sample in self.samples.items():
-            sample.add(values[name], lots)
-        for name, moments in self.moments.items():
-            with naming(f"column {name!r}"):
-                moments.add(values[name])
-        for name, counts in self.counts.items():
-            keys = values[name]
-            if name in self.longest:
-                rows, keys = members(keys, self.config.features[name])
+        for name, own in values.items():
+            if name in self.samples:
+                self.samples[name].add(own, lots)
+            elif name in self.moments:
+                with naming(f"column {name!r}"):
+                    self.moments[name].add(own)
+            elif name in self.longest:
+                rows, keys = members(own, self.config.features[name])
                 self.longest[name] = int(np.bincount(rows).max(initial=self.longest[name]))
-            counts.add(keys)
+                self.counts[name].add(keys)
+            else:
+                self.counts[name].add(own)
 
     def merge(self, other: Self) -> None:
         self.rows += other.rows

@@ -103,6 +103,14 @@ class Layout:
             (*self.fields, Field(name, side, kind, size, large, len(self.fields), start, width, made_of))
         )
 
+    def of_side(self, side: str) -> "Layout":
+        """A layout of one side's ID and columns alone."""
+        layout = Layout(())
+        for field in self.fields:
+            if field.side == side and not field.parents:
+                layout = layout.plus(field.name, side, field.kind, field.size, field.width)
+        return layout
+
     def hide(self, codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""
         hidden = hidden.copy()

@@ -70,8 +70,10 @@ class SideTable:
         return self.table.take(pa.array(positions, mask=positions < 0))
 
 
-def build_side_table(entity: Entity, names: list[str], batches: Iterable[tuple[str, pa.Table]]) -> SideTable:
-    """A side table with the named features, from batches and the files that they came from."""
+def build_side_table(
+    entity: Entity, names: list[str], batches: Iterable[tuple[str, pa.Table]]
+) -> tuple[SideTable, list[Column]]:
+    """A side table with the named features, from batches and their files; and its IDs as they came."""
     parts, raw_ids = [], []
     for path, rows in batches:
         with naming(f"{path}:"):
@@ -88,7 +90,7 @@ def build_side_table(entity: Entity, names: list[str], batches: Iterable[tuple[s
                     f"{path}: {entity.id} {ids[conflict]} has two rows that differ. Keep one row for each ID."
                 )
             conflict -= len(ids)
-    return side
+    return side, [ids for _, ids in raw_ids]
 
 
 def _first_conflict(side: SideTable) -> int | None:
@@ -112,7 +114,8 @@ def read_values(
     present = set(rows.column_names)
     for side, entity in config.entities.items():
         keys = values[entity.id] = id_keys(entity.id, _column(rows, entity.id))
-        if side in side_tables and not present.issuperset(entity.features):
+        wanted = [name for name in entity.features if only is None or name in only]
+        if side in side_tables and not present.issuperset(wanted):
             joined = side_tables[side].rows_of(keys)
             stored |= {name: joined[name] for name in joined.column_names if name not in present}
     for name, feature in config.features.items():

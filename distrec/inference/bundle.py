@@ -1,65 +1,78 @@
 """The model bundle: a folder with all that scoring needs. docs/scoring.md describes its files."""
 
-import os
-from dataclasses import asdict
-
-import safetensors.numpy
-import safetensors.torch
-import torch
-from safetensors import SafetensorError
+import uuid
+import weakref
+from contextlib import suppress
+from functools import lru_cache
 
 from distrec import storage
 from distrec.config import Config
 from distrec.data.prepared import Prepared
-from distrec.embeddings.files import join_parts, map_tables
 from distrec.errors import InputError
-from distrec.features.encoder import Encoder, load_encoder
-from distrec.models import build_model
-from distrec.models.base import Model
-from distrec.models.scorer import Scale, Scorer
-from distrec.sampling.imputation import Imputer
+from distrec.inference.factorised import FactorisedModel
+from distrec.inference.local_copy import LocalCopy
+from distrec.inference.pointwise import PointwiseModel
+from distrec.inference.trained import TrainedModel, reading_bundle
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
-_DENSE_WEIGHTS, _IMPUTATION = "weights.safetensors", "imputation.safetensors"
-
-
-def save_replicated(model: Model, imputer: Imputer, folder: str) -> None:
-    """Save what every worker has a copy of."""
-    storage.write_bytes(f"{folder}/{_IMPUTATION}", safetensors.numpy.save(imputer.donors))
-    weights = {name: value.detach().cpu().clone() for name, value in model.state_dict().items()}
-    storage.write_bytes(f"{folder}/{_DENSE_WEIGHTS}", safetensors.torch.save(weights))
 
 
 def write_bundle(config: Config, prepared: Prepared, weights_folder: str, folder: str) -> None:
     """Gather what preparing and the workers wrote. The manifest comes last, and marks a whole bundle."""
     storage.copy(prepared.encoder_folder, f"{folder}/encoder")
-    for name in (_DENSE_WEIGHTS, _IMPUTATION):
-        storage.copy(f"{weights_folder}/{name}", f"{folder}/{name}")
-    join_parts(build_model(prepared.layout, config.model).table_specs(), weights_folder, f"{folder}/tables")
-    scale = asdict(Scale.of(config, prepared.labels))
-    manifest = {"format_version": FORMAT_VERSION, "scale": scale, "config": config.model_dump()}
+    for side in config.entities:
+        prepared.directory.catalogue(side).only_listed().save(f"{folder}/catalogue/{side}.arrow")
+    own = _kind(config).gather(config, prepared, weights_folder, folder)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "stamp": uuid.uuid4().hex,
+        **own,
+        "config": config.model_dump(exclude=config.unused_keys),
+    }
     storage.write_json(f"{folder}/{MANIFEST}", manifest)
 
 
-def read_bundle(local_folder: str) -> tuple[Encoder, Scorer]:
-    try:
-        manifest = storage.read_json(os.path.join(local_folder, MANIFEST))
+def load(run: storage.PathLike) -> TrainedModel:
+    """The model of a run's folder, or of a `model` folder that was copied out of one."""
+    path = storage.absolute(run)
+    folder = next((it for it in (f"{path}/model", path) if storage.exists(f"{it}/{MANIFEST}")), None)
+    if folder is None:
+        raise InputError(f"There is no trained model in {path}. Give the `output` of a finished run.")
+    with reading_bundle(folder):
+        manifest = storage.read_json(f"{folder}/{MANIFEST}")
         if manifest["format_version"] > FORMAT_VERSION:
             raise InputError(
-                f"{local_folder} has format {manifest['format_version']}, and this distrec reads up to "
+                f"{folder} has format {manifest['format_version']}, and this distrec reads up to "
                 f"{FORMAT_VERSION}. Upgrade distrec."
             )
-        config = Config.model_validate(manifest["config"])
-        encoder = load_encoder(config, f"{local_folder}/encoder")
-        model = build_model(encoder.layout, config.model).eval().requires_grad_(False)
-        model.load_state_dict(safetensors.torch.load_file(f"{local_folder}/{_DENSE_WEIGHTS}"))
-        tables = map_tables(model.table_specs(), f"{local_folder}/tables")
-        donors = safetensors.numpy.load_file(f"{local_folder}/{_IMPUTATION}")
-    except InputError:
-        raise
-    except (OSError, EOFError, KeyError, ValueError, SafetensorError) as error:
-        raise InputError(f"The model in {local_folder} is damaged or partly copied: {error}") from None
-    return encoder, Scorer(
-        model, tables, Scale(**manifest["scale"]), torch.device("cpu"), Imputer(encoder.layout, donors)
+        config, stamp = Config.model_validate(manifest["config"]), manifest["stamp"]
+    copy = (
+        None
+        if storage.is_local(folder)
+        else LocalCopy(folder, stamp, lambda: _check_unchanged(folder, stamp))
     )
+    with reading_bundle(folder):
+        model = _kind(config)(config, manifest, copy.folder if copy else folder)
+    _check_unchanged(folder, stamp)
+    model.reload = (_load_once, (folder, stamp))
+    if copy:
+        weakref.finalize(model, copy.release)
+    return model
+
+
+@lru_cache(maxsize=1)
+def _load_once(folder: str, stamp: str) -> TrainedModel:
+    _check_unchanged(folder, stamp)
+    return load(folder)
+
+
+def _check_unchanged(folder: str, stamp: str) -> None:
+    with suppress(FileNotFoundError):
+        if storage.read_json(f"{folder}/{MANIFEST}")["stamp"] == stamp:
+            return
+    raise InputError(f"The model in {folder} was replaced while it was being read. Try again.")
+
+
+def _kind(config: Config) -> type[FactorisedModel] | type[PointwiseModel]:
+    return FactorisedModel if config.task == "ranking" else PointwiseModel

@@ -1,11 +1,8 @@
-"""The Parquet that `predict` writes: its columns' types, and what it may replace."""
+"""The Parquet that scoring writes: its columns' types, and what it may replace."""
 
-import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, count, islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -19,10 +16,8 @@ from distrec.errors import InputError
 from distrec.features.columns import naming
 
 SCORE = "score"
-BATCHES_PER_PART = 64
-_MARK = {b"written_by": b"distrec predict"}
-
-Scored = tuple[pa.Table, np.ndarray]
+PART = "part-00000.parquet"
+_MARK = {b"written_by": b"distrec"}
 
 
 def check_replaceable(target: str, inputs: list[str]) -> None:
@@ -34,7 +29,11 @@ def check_replaceable(target: str, inputs: list[str]) -> None:
     for path in paths:
         if path in inputs:
             raise InputError(f"{path} is among the rows to score. Give another output.")
-        if disk.exists(path) and (disk.isdir(path) or disk.size(path)) and not _holds_scores(path):
+        if (
+            disk.exists(path)
+            and (disk.isdir(path) or disk.size(path))
+            and not (_holds_scores(path) and path in (target, f"{target}/{PART}"))
+        ):
             raise InputError(f"{path} exists and is not distrec's scores. Remove it, or give another output.")
 
 
@@ -63,40 +62,22 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
     return pa.large_string()
 
 
-def write_scores(target: str, passed: pa.Schema, batches: Iterator[Scored]) -> int:
-    """Nothing appears at the target until every row is scored."""
-    if _is_one_file(target):
-        return _write_file(target, passed, batches)
-    parent, name = target.rsplit("/", 1)
-    staged, rows = f"{parent}/.{name}.{uuid.uuid4().hex}", 0
-    try:
-        for part in count():
-            first = list(islice(batches, 1))
-            if part and not first:
-                break
-            some = chain(first, islice(batches, BATCHES_PER_PART - 1))
-            rows += _write_file(f"{staged}/part-{part:05}.parquet", passed, some)
-        earlier = set(storage.names_in(target))
-        storage.filesystem(target).makedirs(target, exist_ok=True)
-        for name in storage.names_in(staged):
-            storage.move(f"{staged}/{name}", f"{target}/{name}")
-            earlier.discard(name)
-        for name in earlier:
-            storage.remove(f"{target}/{name}")
-    finally:
-        storage.remove(staged)
+def write_output(target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> int:
+    """Nothing appears at the target until all is written. A folder gets one part, so that holds on S3 too."""
+    path, rows = target if _is_one_file(target) else f"{target}/{PART}", 0
+    with (
+        storage.write_whole(path, staging=target.rsplit("/", 1)[0]) as file,
+        pq.ParquetWriter(file, schema.with_metadata(_MARK), use_dictionary=False) as writer,
+    ):
+        for table in tables:
+            writer.write_table(as_written(table, schema))
+            rows += table.num_rows
     return rows
 
 
-def _write_file(path: str, passed: pa.Schema, batches: Iterable[Scored]) -> int:
-    schema, rows = passed.append(pa.field(SCORE, pa.float64())).with_metadata(_MARK), 0
-    with storage.write_whole(path) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
-        for table, scores in batches:
-            with naming("A column that is passed through differs in type between files, and"):
-                table = table.cast(passed)
-            writer.write_table(table.append_column(SCORE, pa.array(scores)))
-            rows += len(scores)
-    return rows
+def as_written(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    with naming("A column that is passed through differs in type between files, and"):
+        return table.cast(schema)
 
 
 def _schema(file: File, names: list[str], config: Config) -> pa.Schema:

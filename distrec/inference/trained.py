@@ -1,60 +1,104 @@
 """A trained model, as `distrec.load` returns it."""
 
-import shutil
-import tempfile
-import weakref
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from safetensors import SafetensorError
 
-from distrec import storage
 from distrec.config import Config
 from distrec.data.reading import batch_rows
 from distrec.data.sources import input_columns
 from distrec.errors import InputError, did_you_mean
-from distrec.features.encoder import Encoder
-from distrec.inference.bundle import MANIFEST, read_bundle
-from distrec.models.scorer import SCORING_ROWS, Scorer, probabilities
+from distrec.features.catalogue import Catalogue
+from distrec.features.encoder import load_encoder
+from distrec.inference.recommender import Recommender, Scoring
+from distrec.inference.request import Request
+from distrec.inference.seen import Seen
+from distrec.inference.tables import as_table, entity_rows, pair_rows
 
 
-class TrainedModel:
-    def __init__(self, encoder: Encoder, scorer: Scorer) -> None:
-        self.encoder, self.scorer = encoder, scorer
+@dataclass(frozen=True)
+class Encoded:
+    inputs: Any
+    unknown: dict[str, int]
+    """By ID or feature, the rows in which it is new or missing."""
 
-    @property
-    def config(self) -> Config:
-        return self.encoder.config
+
+class TrainedModel(Scoring, ABC):
+    reload: tuple[Callable, tuple]
+    """How another process gets this model. That is what is pickled, and not the weights."""
+
+    def __init__(self, config: Config, folder: str) -> None:
+        self.config, self.encoder = config, load_encoder(config, f"{folder}/encoder")
+        self.catalogues = {
+            side: Catalogue.load(f"{folder}/catalogue/{side}.arrow") for side in config.entities
+        }
+        self.seen = Seen(f"{folder}/catalogue/seen.arrow", len(self.catalogues["item"]))
+
+    def __reduce__(self) -> tuple[Callable, tuple]:
+        return self.reload
 
     def predict(self, rows: Any, absent: Collection[str] = ()) -> np.ndarray:
-        """One score for each row of an Arrow table or a data frame: a click's probability, or a rating.
+        """One score for each row of an Arrow table or a data frame, such as a click's probability.
 
         A feature that is neither a column nor in a stored side table is an error, unless `absent` names it.
         """
         if isinstance(rows, list):
             return self._predict_dicts(rows, absent)
-        table, size = self._as_table(rows), batch_rows(self.config)
+        table, size = as_table(rows, input_columns(self.config)), batch_rows(self.config)
         for name in self.required_columns(absent):
             if name not in table.schema.names:
                 cure = f" To score without it, pass absent=[{name!r}]." * (name in self.config.features)
                 raise InputError(f"The rows have no column {name!r}.{cure}")
         batches = (table.slice(start, size) for start in range(0, table.num_rows, size))
-        scores = [self.score(self.encoder.encode(self.encoder.read(batch))) for batch in batches]
-        return np.concatenate([np.empty(0), *scores])
+        return np.concatenate([np.empty(0), *(self.score(self.encode(batch).inputs) for batch in batches)])
+
+    def recommend(
+        self, users: Any = None, k: int = 100, *, exclude: Any = None, history: Any = None, items: Any = None
+    ) -> pa.Table:
+        """Each user's k best items that they have not seen: both IDs, `rank` from 1, and `score`.
+
+        `users` and `items` are IDs, or rows with the ID and any features; by default, all that the model
+        knows. `exclude` and `history` are rows with both IDs, which are left out too. A ranking model also
+        learns about the users from their `history`.
+        """
+        config = self.config
+        request = Request.of(
+            config,
+            k,
+            [] if exclude is None else [pair_rows(config, exclude, "exclude")],
+            [] if history is None else [pair_rows(config, history, "history")],
+            None if items is None else [entity_rows(config, "item", items)],
+        )
+        recommender = Recommender(self, request)
+        rows = (
+            self.catalogues["user"].rows.select([0]) if users is None else entity_rows(config, "user", users)
+        )
+        return pa.concat_tables(map(recommender, request.batches(config, [rows])))
 
     def required_columns(self, absent: Collection[str] = ()) -> list[str]:
         for name in absent:
             if name not in self.config.features:
                 raise InputError(f"{name!r} is not a feature.{did_you_mean(name, self.config.features)}")
-        optional = self.encoder.stored_columns | set(absent)
+        optional = self.stored_columns | set(absent)
         return [name for name in input_columns(self.config) if name not in optional]
 
-    def score(self, codes: np.ndarray) -> np.ndarray:
-        batches = (codes[start : start + SCORING_ROWS] for start in range(0, len(codes), SCORING_ROWS))
-        scores = np.concatenate([self.scorer.score(batch) for batch in batches])
-        return probabilities(scores) if self.config.task == "click" else scores
+    @property
+    def stored_columns(self) -> set[str]:
+        """The features that rows to score need not bring."""
+        return self.encoder.stored_columns
+
+    @abstractmethod
+    def encode(self, rows: pa.Table) -> Encoded: ...
+
+    @abstractmethod
+    def score(self, inputs: Any) -> np.ndarray: ...
 
     def _predict_dicts(self, rows: list[dict], absent: Collection[str]) -> np.ndarray:
         """Rows with the same keys go together, so that each brings its own features or takes stored ones."""
@@ -65,29 +109,12 @@ class TrainedModel:
             scores[own] = self.predict({name: [rows[place][name] for place in own] for name in names}, absent)
         return scores
 
-    def _as_table(self, rows: Any) -> pa.Table:
-        if isinstance(rows, pa.Table):
-            return rows
-        if hasattr(rows, "columns") and not isinstance(rows, pa.RecordBatch):
-            # A data frame's other columns may hold anything, so they are left unconverted.
-            wanted = set(input_columns(self.config))
-            rows = rows[[name for name in rows.columns if name in wanted]]
-        try:
-            return pa.table(rows)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
 
-
-def load(run: storage.PathLike) -> TrainedModel:
-    """The model of a run's folder, or of a `model` folder that was copied out of one."""
-    path = storage.absolute(run)
-    folder = next((it for it in (f"{path}/model", path) if storage.exists(f"{it}/{MANIFEST}")), None)
-    if folder is None:
-        raise InputError(f"There is no trained model in {path}. Give the `output` of a finished run.")
-    if storage.is_local(folder):
-        return TrainedModel(*read_bundle(folder))
-    copy = tempfile.mkdtemp(prefix="distrec-model-")
-    storage.copy(folder, copy)
-    model = TrainedModel(*read_bundle(copy))
-    weakref.finalize(model, shutil.rmtree, copy, ignore_errors=True)
-    return model
+@contextmanager
+def reading_bundle(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, EOFError, KeyError, ValueError, SafetensorError) as error:
+        raise InputError(f"The model in {folder} is damaged or partly copied: {error}") from None

@@ -19,6 +19,7 @@ from distrec.models.cccc import CCCC
 from distrec.models.cccc_plus import CCCCPlus
 from distrec.models.dcn_v2 import DCNv2
 from distrec.models.nfm import NFM
+from distrec.models.ranking import RANKERS
 from distrec.models.wide_deep import WideDeep
 
 __all__ = ["Batch", "Fields", "LayerNorm", "Layout", "Model", "ModelSettings", "dot", "gate", "product"]
@@ -37,6 +38,8 @@ def model_class(name: str) -> type[Model]:
     if ":" in name:
         return _users_class(*name.split(":", 1))
     if name not in MODELS:
+        if name in RANKERS:
+            raise InputError(f"model.name: {name} is a ranking model. Set task: ranking.")
         hint = did_you_mean(name, MODELS) or f" Known: {', '.join(MODELS)}, or your own as module:Class."
         raise InputError(f"model.name: there is no model {name!r}.{hint}")
     return MODELS[name]

@@ -13,7 +13,8 @@ from distrec.data.tasks import TaskMap, map_in_threads
 from distrec.embeddings.choice import require_torchrec
 from distrec.errors import InputError
 from distrec.progress import Progress
-from distrec.training.loop import Job, fit
+from distrec.training.fit import fit
+from distrec.training.job import Job
 from distrec.workers import Workers
 
 
@@ -39,6 +40,19 @@ def start_runtime(config: Config, progress: Progress) -> Iterator[Runtime]:
 
     with connect(progress):
         yield Runtime(map_on_ray, partial(fit_on_ray, config.cluster, cpus_per_worker(config.cluster)))
+
+
+@contextmanager
+def start_tasks(on_ray: bool, progress: Progress) -> Iterator[TaskMap | None]:
+    """Ray Data's task map, if it is asked for."""
+    if not on_ray:
+        yield None
+        return
+    from distrec.runtime.connection import connect
+    from distrec.runtime.ray_data import map_on_ray
+
+    with connect(progress):
+        yield map_on_ray
 
 
 def check_output_outlives_job(output: str) -> None:

@@ -24,7 +24,8 @@ from distrec.config import Cluster
 from distrec.errors import InputError
 from distrec.progress import Progress
 from distrec.runtime.ray_data import stream_to_worker
-from distrec.training.loop import Job, fit
+from distrec.training.fit import fit
+from distrec.training.job import Job
 from distrec.workers import Workers
 
 SECONDS_BETWEEN_UPDATES = 0.5

@@ -38,10 +38,9 @@ class Sampler:
             self._masks["content"] = Masks(self._content, ratio_at(stage, self._settings.max_ratio), weights)
             self._stage = stage
 
-    def hidden(self, step: int, first_position: int, rows: int) -> np.ndarray:
+    def hidden(self, step: int, positions: np.ndarray) -> np.ndarray:
         """Which fields [rows, fields] this step hides."""
-        positions = np.arange(first_position, first_position + rows)
-        hidden = np.zeros((rows, len(self._layout.fields)), bool)
+        hidden = np.zeros((len(positions), len(self._layout.fields)), bool)
         for purpose, masks in self._masks.items():
             masks.draw(random_bits(positions, purpose, self._seed, step), hidden)
         return hidden

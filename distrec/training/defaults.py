@@ -4,26 +4,84 @@ import math
 from typing import Any
 
 from distrec.config import Config, load_config
+from distrec.data.prepared import Size
 from distrec.models import model_class
+from distrec.models.ranking import ranker_class
 
 STEPS_PER_EPOCH, SMALLEST_BATCH, LARGEST_BATCH = 64, 128, 4096
 ROWS_TO_TRAIN_ON, MOST_EPOCHS = 20_000_000, 40
 LEARNING_RATES = {"adagrad": 0.05, "adam": 0.004}
 
+RANKING = {
+    "model.dropout": 0.2,
+    "model.reconstruction": 0.1,
+    "sampling.strategy": "random",
+    "sampling.max_ratio": 0.15,
+    "sampling.cold_ratio": 0.6,
+    "train.epochs": 5,
+    "train.learning_rate": 0.01,
+    "train.batch_size": 2048,
+    "train.l2": 0.15,
+}
+HALF_LIFE, HISTORY = 0.1, 10
+CONFIDENCE, MOST_CONFIDENCE, REGULARISATION = 0.6, 40, 0.53
+
 
 def with_model_defaults(config: Config) -> Config:
-    config = _filled(config, model_class(config.model.name).defaults)
+    if config.task == "ranking":
+        config = _filled(config, {"model.name": "dha"})
+        config = _filled(config, RANKING | ranker_class(config.model.name).defaults | _from_time(config))
+    else:
+        config = _filled(config, model_class(config.model.name).defaults)
     return _filled(config, {"train.learning_rate": LEARNING_RATES[config.train.optimizer]})
 
 
-def resolve(config: Config, training_rows: int) -> Config:
-    batch_size = 1 << int(math.log2(max(training_rows / STEPS_PER_EPOCH, 1)))
+def resolve(config: Config, size: Size) -> Config:
+    config = with_model_defaults(config)
+    return _for_pairs(config, size) if config.task == "ranking" else _for_rows(config, size.rows)
+
+
+def _for_rows(config: Config, rows: int) -> Config:
+    batch_size = 1 << int(math.log2(max(rows / STEPS_PER_EPOCH, 1)))
     from_rows = {
         "train.batch_size": min(max(batch_size, SMALLEST_BATCH), LARGEST_BATCH),
-        "train.epochs": min(math.ceil(ROWS_TO_TRAIN_ON / training_rows), MOST_EPOCHS),
-        "train.l2": float(f"{model_class(config.model.name).prior / training_rows:.2g}"),
+        "train.epochs": min(math.ceil(ROWS_TO_TRAIN_ON / rows), MOST_EPOCHS),
+        "train.l2": _rounded(model_class(config.model.name).prior / rows),
     }
-    return _filled(with_model_defaults(config), from_rows)
+    return _filled(config, from_rows)
+
+
+def _from_time(config: Config) -> dict[str, Any]:
+    if not config.data.time:
+        return {}
+    has_sequence = any(feature.kind == "sequence" for feature in config.user.features.values())
+    return {
+        "model.half_life": HALF_LIFE,
+        "model.history": HISTORY * (config.model.name == "dha" and not has_sequence),
+    }
+
+
+def _for_pairs(config: Config, size: Size) -> Config:
+    """The sparser the log, the less an unseen pair says.
+
+    A ridge silences the directions of the pairs' matrix that are weaker than it. It is set a little above
+    the strength that chance alone would give, which grows as the root of the pairs in a row or a column.
+    """
+    density = size.rows / (size.users * size.items)
+    config = _filled(config, {"model.confidence": _rounded(min(CONFIDENCE * density**-0.5, MOST_CONFIDENCE))})
+    chance = (size.user_crowding**0.5 + size.item_crowding**0.5) * (1 + config.model.confidence) ** (2 / 3)
+    total, share = REGULARISATION * chance, ranker_class(config.model.name).pull_share
+    laps = max(size.users, size.items) / config.train.batch_size
+    from_pairs = {
+        "model.ridge": _rounded(total * (1 - share)),
+        "model.pull": _rounded(total * share),
+        "train.steps": max(STEPS_PER_EPOCH, math.ceil(laps / 4)),
+    }
+    return _filled(config, from_pairs)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def _filled(config: Config, defaults: dict[str, Any]) -> Config:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 
 from distrec.config import Config
@@ -46,7 +47,7 @@ class Learner:
         for field in self.layout.ids:
             for codes, vectors in read_pretrained(prepared.pretrained_folder(field.side)):
                 start_from(self.tables, field, torch.from_numpy(codes), torch.from_numpy(vectors))
-        self.optimiser = DenseOptimiser(self.model, train, workers)
+        self.optimiser = DenseOptimiser(self.model, self.model.l2_shares(), train, workers)
         self.imputer = Imputer.fit(self.layout, config.sampling.impute, blocks)
         self.scorer = Scorer(self.model, self.tables, Scale.of(config, prepared.labels), device, self.imputer)
 
@@ -65,7 +66,9 @@ class Learner:
         if not self.model.training:
             self.model.train()
         codes = self.imputer(rows.codes)
-        shown = self.layout.hide(codes, self._sampler.hidden(step, self.plan.first_position, len(rows)))
+        shown = self.layout.hide(
+            codes, self._sampler.hidden(step, self.plan.first_position + np.arange(len(rows)))
+        )
         fetched = fetch(self.tables, codes, device)
         for table in fetched.values():
             table.rows.requires_grad_()

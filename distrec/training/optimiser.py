@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from distrec.config import Train
-from distrec.models.base import Model
 from distrec.workers import Workers
 
 ADAGRAD_FLOOR = 1e-8
@@ -21,21 +20,26 @@ NEGLIGIBLE = 1e-12
 class DenseOptimiser:
     """All parameters become views of one vector, so a step is one collective and a few operations."""
 
-    def __init__(self, model: Model, settings: Train, workers: Workers) -> None:
+    def __init__(self, model: nn.Module, l2_shares: list[float], settings: Train, workers: Workers) -> None:
+        """Each of the model's parameters takes its share of the L2 weight."""
         self._settings, self._workers = settings, workers
         parameters = list(model.parameters())
         self.values = nn.utils.parameters_to_vector(parameters).detach()
         self.average = self.values.clone()
         self._gradient, self._momentum, self._squares = (torch.zeros_like(self.values) for _ in range(3))
         sizes = [parameter.numel() for parameter in parameters]
-        shares = torch.tensor(model.l2_shares()).repeat_interleave(torch.tensor(sizes))
+        shares = torch.tensor(l2_shares).repeat_interleave(torch.tensor(sizes))
         self._l2 = 2 * settings.l2 * shares.to(self.values.device)
         views = zip(parameters, self.values.split(sizes), self._gradient.split(sizes), strict=True)
         for parameter, values, gradient in views:
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
 
-    def step(self, step: int) -> None:
-        gradient = self._workers.add_up(self._gradient).addcmul_(self.values, self._l2)
+    def step(self, step: int, penalised: bool = True) -> None:
+        """Step 0 starts afresh from the parameters as they are."""
+        if step == 0:
+            self._momentum.zero_()
+            self._squares.zero_()
+        gradient = self._workers.add_up(self._gradient).addcmul_(self.values, self._l2, value=penalised)
         rate = self._settings.learning_rate
         if self._settings.optimizer == "adam":
             direction, floor = self._momentum.lerp_(gradient, 1 - ADAM_MOMENTUM), ADAM_FLOOR

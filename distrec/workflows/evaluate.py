@@ -3,32 +3,85 @@
 import tempfile
 from collections.abc import Collection
 
+import numpy as np
+from scipy.sparse import csr_array
+
 from distrec import storage
+from distrec.data.cataloguing import write_directory
 from distrec.data.files import require_columns
-from distrec.data.prepare import prepare_for_evaluation
-from distrec.data.sources import target_columns
+from distrec.data.pairs import read_pairs
+from distrec.data.prepare import write_shards
+from distrec.data.sources import id_columns, target_columns
+from distrec.data.survey import Survey
 from distrec.data.tasks import map_in_threads
+from distrec.errors import InputError
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.evaluation.metrics import Figures
-from distrec.inference.trained import load
+from distrec.evaluation.ranking import RankingMetrics, Trial
+from distrec.inference.bundle import load
+from distrec.inference.factorised import FactorisedModel
+from distrec.inference.pointwise import PointwiseModel
+from distrec.inference.recommender import Recommender
+from distrec.inference.request import Request
 from distrec.progress import show_progress
 from distrec.workers import Workers
 from distrec.workflows.predict import files_to_score
+from distrec.workflows.recommend import Paths, files_with, rows_of
 
 
 def evaluate(
-    run: storage.PathLike, data: storage.PathLike, absent: Collection[str] = (), quiet: bool = False
+    run: storage.PathLike,
+    data: storage.PathLike,
+    absent: Collection[str] = (),
+    quiet: bool = False,
+    *,
+    exclude: Paths = (),
 ) -> dict[str, Figures]:
-    """The figures of each scenario on a file, folder or glob, as a run reports them for its test rows."""
+    """The figures of each scenario on a file, folder or glob, as a run reports them for its test rows.
+
+    For ranking, the pairs in `exclude` count as seen.
+    """
     model = load(run)
-    files = files_to_score(model, data, absent)
-    require_columns(files, target_columns(model.config))
+    config, files = model.config, files_to_score(model, data, absent)
+    require_columns(files, target_columns(config))
+    if exclude and config.task != "ranking":
+        raise InputError(f"Only ranking leaves pairs out. A {config.task} model is judged on every row.")
     with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
-        if set(model.config.data.logged_negatives) - {"test"}:
-            share = model.config.data.logged_negatives.get("test", 1)
-            progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
-        shards = prepare_for_evaluation(model.encoder, files, folder, map_in_threads, progress)
-        progress.stage("Scoring", len(shards))
-        return evaluate_shards(
-            model.scorer, model.encoder.layout, model.config.task, shards, Workers(), progress
-        )
+        survey = Survey(config, {"test": files}, folder, map_in_threads, progress)
+        if isinstance(model, PointwiseModel):
+            return _judge_rows(model, survey)
+        assert isinstance(model, FactorisedModel)
+        left_out = rows_of(config, files_with(config, exclude, id_columns(config)), id_columns(config))
+        return _judge_pairs(model, survey, Recommender(model, Request.of(config, 1, left_out, [], None)))
+
+
+def _judge_rows(model: PointwiseModel, survey: Survey) -> dict[str, Figures]:
+    config, progress = model.config, survey.progress
+    if set(config.data.logged_negatives) - {"test"}:
+        share = config.data.logged_negatives.get("test", 1)
+        progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
+    shards = write_shards(survey, model.encoder)[0]["test"]
+    progress.stage("Scoring", len(shards))
+    return evaluate_shards(model.scorer, model.encoder.layout, config.task, shards, Workers(), progress)
+
+
+def _judge_pairs(model: FactorisedModel, survey: Survey, recommender: Recommender) -> dict[str, Figures]:
+    directory, known = write_directory(survey, {}, {}), model.catalogues
+    users, items = (
+        directory.catalogue("user").rows,
+        known["item"].index.find(directory.catalogue("item").keys),
+    )
+    # Items that the model lacks get columns of their own, past those that it can recommend.
+    items = np.where(items < 0, len(known["item"]) + np.arange(len(items)), items)
+    metrics = RankingMetrics(model.all_items(), known["item"].trained)
+    survey.progress.stage("Ranking", directory.shards)
+    for done, shard in enumerate(map_in_threads(read_pairs, directory.shard_paths), 1):
+        pairs = shard.interactions("test")
+        judged, places = np.unique(pairs.users, return_inverse=True)
+        rows, shape = users.take(judged), (len(judged), len(known["item"]) + len(items))
+        numbers = known["user"].numbers_of(rows)
+        chosen = csr_array((np.ones(len(places), bool), (places, items[pairs.items])), shape)
+        new = (numbers < 0) | (numbers >= known["user"].trained)
+        metrics.add(Trial(model.represent("user", rows), new, recommender.left_out(rows), chosen))
+        survey.progress.reached(done)
+    return metrics.figures()

@@ -1,9 +1,9 @@
 """Scoring files into Parquet."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
 from distrec import storage
@@ -13,12 +13,19 @@ from distrec.data.sources import id_columns, input_columns
 from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.features.columns import naming
-from distrec.features.layout import UNKNOWN
-from distrec.inference.score_files import SCORE, check_replaceable, passed_schema, write_scores
-from distrec.inference.trained import TrainedModel, load
+from distrec.inference.bundle import load
+from distrec.inference.score_files import SCORE, as_written, check_replaceable, passed_schema, write_output
+from distrec.inference.trained import Encoded, TrainedModel
 from distrec.progress import Progress, show_progress
+from distrec.runtime import check_output_outlives_job, start_tasks
 
 MOST_FEATURES_NAMED = 5
+ROWS_PER_TASK = 1 << 18
+
+Stretch = tuple[File, list[int] | None]
+"""Some of a file's row groups, or all of it."""
+Scored = tuple[pa.Table, dict[str, int]]
+"""Rows with their scores, and how often each ID or feature was new or missing."""
 
 
 def predict(
@@ -28,6 +35,8 @@ def predict(
     keep: Sequence[str] = (),
     absent: Collection[str] = (),
     quiet: bool = False,
+    *,
+    on_ray: bool = False,
 ) -> int:
     """Write both IDs, the kept columns and `score` for each row, in order. Returns how many there were."""
     model, target = load(run), storage.absolute(output)
@@ -36,10 +45,17 @@ def predict(
         raise InputError(f"Cannot keep a column named {SCORE!r}, which is what the scores are called.")
     files = files_to_score(model, rows, absent)
     require_columns(files, passed)
+    check_output_outlives_job(target)
     check_replaceable(target, [file.path for file in files])
-    schema = passed_schema(files, passed, model.config)
-    with show_progress(quiet) as progress:
-        return write_scores(target, schema, _scored(model, files, passed, progress))
+    schema = passed_schema(files, passed, model.config).append(pa.field(SCORE, pa.float64()))
+    with show_progress(quiet) as progress, start_tasks(on_ray, progress) as ray_map:
+        progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
+        if ray_map:
+            tasks = ray_map(partial(_score_all, model, schema), _shared_out(files))
+            scored: Iterable[Scored] = (batch for batches in tasks for batch in batches)
+        else:
+            scored = _score(model, schema, [(file, None) for file in files])
+        return write_output(target, schema, _reported(model, scored, progress))
 
 
 def files_to_score(model: TrainedModel, path: storage.PathLike, absent: Collection[str]) -> list[File]:
@@ -50,30 +66,47 @@ def files_to_score(model: TrainedModel, path: storage.PathLike, absent: Collecti
     return files
 
 
-def _scored(
-    model: TrainedModel, files: list[File], passed: list[str], progress: Progress
-) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    fields, columns = model.encoder.layout.fields, input_columns(model.config) + passed
-    batches = ((file, rows) for file in files for rows in read_file(file, columns, model.config))
-    done, unknown = 0, np.zeros(len(fields))
-    progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
-    for rows, codes in map_in_threads(partial(_encode, model), batches):
-        yield rows.select(passed), model.score(codes)
-        unknown += [np.count_nonzero(codes[:, field.start] == UNKNOWN) for field in fields]
-        done += rows.num_rows
-        progress.reached(done)
-    worst = [
-        field for field in sorted(fields, key=lambda field: -unknown[field.index]) if unknown[field.index]
-    ]
-    named = (
-        model.encoder.layout.ids
-        + [it for it in worst if it.kind not in ("id", "cross")][:MOST_FEATURES_NAMED]
+def _shared_out(files: list[File]) -> Iterator[list[Stretch]]:
+    """The work of each task. A text file cannot be divided."""
+    task: list[Stretch] = []
+    rows = 0
+    for file in files:
+        for index, size in enumerate(file.row_groups if file.parquet else [ROWS_PER_TASK]):
+            task.append((file, [index] if file.parquet else None))
+            if (rows := rows + size) >= ROWS_PER_TASK:
+                yield task
+                task, rows = [], 0
+    yield task
+
+
+def _score(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> Iterator[Scored]:
+    passed = schema.names[:-1]
+    columns = input_columns(model.config) + passed
+    batches = (
+        (file, rows) for file, groups in stretches for rows in read_file(file, columns, model.config, groups)
     )
-    shares = ", ".join(f"{field.name} {unknown[field.index] / max(done, 1):.1%}" for field in named)
-    progress.note(f"Scored {done:,} rows. New or missing: {shares}.")
+    for rows, encoded in map_in_threads(partial(_encode, model), batches):
+        scores = pa.array(model.score(encoded.inputs))
+        yield as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
 
 
-def _encode(model: TrainedModel, batch: tuple[File, pa.Table]) -> tuple[pa.Table, np.ndarray]:
+def _score_all(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> list[Scored]:
+    return list(_score(model, schema, stretches))
+
+
+def _encode(model: TrainedModel, batch: tuple[File, pa.Table]) -> tuple[pa.Table, Encoded]:
     file, rows = batch
     with naming(f"{file.path}:"):
-        return rows, model.encoder.encode(model.encoder.read(rows))
+        return rows, model.encode(rows)
+
+
+def _reported(model: TrainedModel, scored: Iterable[Scored], progress: Progress) -> Iterator[pa.Table]:
+    done, unknown = 0, Counter[str]()
+    for rows, own in scored:
+        yield rows
+        unknown.update(own)
+        progress.reached(done := done + rows.num_rows)
+    worst = [name for name, count in unknown.most_common() if count and name in model.config.features]
+    named = id_columns(model.config) + worst[:MOST_FEATURES_NAMED]
+    shares = ", ".join(f"{name} {unknown[name] / max(done, 1):.1%}" for name in named)
+    progress.note(f"Scored {done:,} rows. New or missing: {shares}.")

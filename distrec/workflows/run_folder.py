@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from typing import Any
 
 from distrec import storage
 from distrec.config import Config, to_yaml
-from distrec.data.prepared import Prepared
+from distrec.data.prepared import Prepared, Size
 from distrec.data.sources import Sources
 from distrec.errors import InputError
 from distrec.hashing import seed_of
@@ -95,7 +96,7 @@ class RunFolder:
             storage.remove(f"{self.path}/_prepared/{name}")
 
     def _describe(self, resolved: Config, prepared: Prepared) -> None:
-        record = {"data": self._data_digest, "rows": prepared.rows("train"), "config": resolved.model_dump()}
+        record = {"data": self._data_digest, "size": asdict(prepared.size), "config": resolved.model_dump()}
         storage.write_json(f"{self.path}/{RECORD}", _MARK | record)
         storage.write_bytes(f"{self.path}/config.yaml", to_yaml(resolved).encode())
 
@@ -110,7 +111,7 @@ class RunFolder:
         # A run may be moved, and an unfinished one may go on with other workers.
         ignored = {"output"} if finished else {"output", "cluster"}
         before = _flat(Config.model_validate(record["config"]).model_dump(exclude=ignored))
-        now = _flat(resolve(self._config, record["rows"]).model_dump(exclude=ignored))
+        now = _flat(resolve(self._config, Size(**record["size"])).model_dump(exclude=ignored))
         for key in now | before:
             if before.get(key) != now.get(key):
                 return f"its {key} is {before.get(key)}, not {now.get(key)}"

@@ -11,7 +11,7 @@ from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, show_progress
 from distrec.runtime import check_output_outlives_job, start_runtime
 from distrec.training.defaults import resolve, with_model_defaults
-from distrec.training.loop import Job
+from distrec.training.job import Job
 from distrec.workflows.run_folder import RunFolder
 
 
@@ -44,9 +44,10 @@ def _train(config: Config, sources: Sources, overwrite: bool, progress: Progress
                 prepared = prepare(config, sources, folder, runtime.task_map, progress)
         prepare_seconds = time.perf_counter() - began
         sizes = ", ".join(f"{prepared.rows(part):,} {part}" for part in ("train", "valid", "test"))
-        progress.note(f"Prepared in {prepare_seconds:.1f} s. Rows: {sizes}.")
+        unit = "Pairs" if config.task == "ranking" else "Rows"
+        progress.note(f"Prepared in {prepare_seconds:.1f} s. {unit}: {sizes}.")
 
-        resolved = resolve(config, prepared.rows("train"))
+        resolved = resolve(config, prepared.size)
         with run.training(resolved, prepared) as weights_folder:
             metrics = runtime.fit(Job(resolved, prepared, weights_folder), progress)
             metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}

@@ -1,27 +1,24 @@
-"""The training loop: epochs, early stopping, and the final evaluation."""
+"""The loop of click and rating models: epochs, early stopping, and the final evaluation."""
 
 import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from distrec.config import Config
 from distrec.data.batches import read_stretches
-from distrec.data.prepared import Prepared
 from distrec.data.tasks import TaskMap
 from distrec.embeddings.files import restore_parts, save_parts
 from distrec.errors import InputError
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.evaluation.metrics import Figures
 from distrec.evaluation.scenarios import SCENARIOS
-from distrec.inference.bundle import save_replicated
+from distrec.inference.pointwise import save_replicated
 from distrec.progress import Progress
+from distrec.training.job import Job, speed_figures
 from distrec.training.learner import Learner
-from distrec.training.memory import keep_freed_memory
 from distrec.workers import Workers
 
 # An epoch is judged by its mean loss in these, so that the model kept is good with and without gaps.
@@ -29,33 +26,19 @@ STOPPING_SCENARIOS = ("as_is", "cold_missing")
 LOSS_METRIC = {"click": "logloss", "rating": "rmse"}
 
 
-@dataclass(frozen=True)
-class Job:
-    config: Config
-    prepared: Prepared
-    weights_folder: str
-    """Where the workers leave the best epoch's weights."""
-
-
-def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> dict[str, Any]:
-    """Train and evaluate. Every worker calls this, and gets the run's metrics."""
-    keep_freed_memory()
-    return _Run(job, workers, progress).fit(task_map)
-
-
-class _Run:
-    def __init__(self, job: Job, workers: Workers, progress: Progress) -> None:
-        self.job, self.workers, self.progress = job, workers, progress
+class GradientLoop:
+    def __init__(self, job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> None:
+        self.job, self.workers, self.task_map, self.progress = job, workers, task_map, progress
         self.learner = Learner(job.config, job.prepared, workers)
         self.history: list[dict[str, Any]] = []
         self.train_seconds = self.wait_seconds = 0.0
         self.best_epoch, self.best_loss = 0, math.inf
 
-    def fit(self, task_map: TaskMap) -> dict[str, Any]:
+    def fit(self) -> dict[str, Any]:
         learner, parts = self.learner, self.job.prepared.parts
         reads = (read for epoch in range(learner.epochs) for read in learner.plan.reads(epoch))
         # One stream serves all epochs, so the next epoch's first rows are read during this one.
-        with closing(task_map(read_stretches, reads)) as results:  # type: ignore[type-var]
+        with closing(self.task_map(read_stretches, reads)) as results:  # type: ignore[type-var]
             for epoch in range(1, learner.epochs + 1):
                 self._train_epoch(epoch, results)
                 self._judge_epoch(epoch)
@@ -71,11 +54,7 @@ class _Run:
         return {
             **{part: self._evaluate(part, SCENARIOS) for part in ("valid", "test") if part in parts},
             "train": {"rows": rows, "epochs": epochs, "best_epoch": self.best_epoch, "history": self.history},
-            "speed": {
-                "train_s": self.train_seconds,
-                "train_rows_per_s": rows * epochs / self.train_seconds,
-                "data_wait_share": self.wait_seconds / self.train_seconds,
-            },
+            "speed": speed_figures(rows * epochs, self.train_seconds, self.wait_seconds),
         }
 
     def _train_epoch(self, epoch: int, results: Iterator) -> None:

@@ -1,0 +1,132 @@
+"""Finding every user or item in the files, and the one row of each that describes it best."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distrec.config import Config
+from distrec.features.catalogue import Catalogue
+from distrec.features.columns import Column, as_ids, picked
+from distrec.features.keys import MISSING, KeyIndex
+from distrec.features.values import SideTable, id_keys, read_values
+from distrec.hashing import random_bits
+
+
+class Origin(IntEnum):
+    """Where an entity was met. The first of these that it has decides its features."""
+
+    LEARNT_ROW = 0
+    IDLE_ROW = 1
+    """A training row that is no interaction, such as an unclicked one in a ranking task."""
+    CUT_ROW = 2
+    SIDE_TABLE = 3
+    HELD_OUT_FILE = 4
+
+
+@dataclass(frozen=True)
+class _Found:
+    keys: np.ndarray
+    order: np.ndarray
+    """[3, entities]: the origin, then time and row number. Of an entity's rows, the lowest is kept."""
+    rows: pa.Table
+    """The raw IDs, then the features."""
+
+
+class Census:
+    """An entity's features come from its latest training row or, without one, its first held-out row."""
+
+    def __init__(self, config: Config, side: str, features: list[str]) -> None:
+        """`features` are the side's features that the log has."""
+        self._config, self._id, self._features = config, config.entities[side].id, features
+        self._parts: list[_Found] = []
+        self._log_types: set[pa.DataType] = set()
+
+    def add(
+        self,
+        side_tables: dict[str, SideTable],
+        rows: pa.Table,
+        origins: np.ndarray,
+        times: np.ndarray,
+        numbers: np.ndarray,
+    ) -> None:
+        keys = id_keys(self._id, rows[self._id])
+        backwards = np.where(origins <= Origin.IDLE_ROW, -1.0, 1.0)
+        order = np.stack([origins, times * backwards, numbers * backwards])
+        chosen = _best_of_each(keys, order)
+        rows = picked(rows, [self._id, *self._features], chosen)
+        values = read_values(self._config, side_tables, rows, self._features)
+        columns = {self._id: rows[self._id]} | {name: values[name] for name in self._features}
+        if len(chosen) and origins[0] != Origin.SIDE_TABLE:
+            self._log_types.add(rows[self._id].type)
+        self._append([_Found(keys[chosen], order[:, chosen], pa.table(columns))])
+
+    def add_side_table(self, side_tables: dict[str, SideTable], ids: list[Column]) -> None:
+        for some in ids:
+            zeros = np.zeros(len(some))
+            self.add(side_tables, pa.table({self._id: some}), zeros + Origin.SIDE_TABLE, zeros, zeros)
+
+    def merge(self, other: Self) -> None:
+        self._log_types |= other._log_types
+        self._append(other._parts)
+
+    def catalogue(self, from_text: bool = False) -> Catalogue:
+        """With `from_text`, the log's IDs have no type of their own, and are integers if they can be."""
+        found = self._compact()
+        groups = np.searchsorted([Origin.IDLE_ROW, Origin.HELD_OUT_FILE], found.order[0], side="right")
+        # Workers take ranges of entities, so the busy ones are spread at random.
+        lots = random_bits(found.keys, "catalogue") >> np.uint64(2)
+        order = np.argsort(groups.astype(np.uint64) << np.uint64(62) | lots)
+        rows, keys = found.rows.take(order), found.keys[order]
+        rows = rows.set_column(0, self._id, self._in_logs_type(rows[0], keys, from_text))
+        table = rows.add_column(0, f"key of {self._id}", pa.array(keys)).combine_chunks()
+        return Catalogue(table, int((groups == 0).sum()), int((groups < 2).sum()))
+
+    def _append(self, parts: list[_Found]) -> None:
+        self._parts += parts
+        # Waiting until the new parts outweigh the old keeps the total work near linear.
+        if sum(len(it.keys) for it in self._parts[1:]) > 2 * len(self._parts[0].keys):
+            self._compact()
+
+    def _compact(self) -> _Found:
+        tables = [part.rows for part in self._parts if len(part.keys)] or [self._parts[0].rows]
+        kind = _common_type({table[0].type for table in tables})
+        rows = pa.concat_tables(table.set_column(0, self._id, table[0].cast(kind)) for table in tables)
+        keys = np.concatenate([part.keys for part in self._parts])
+        order = np.concatenate([part.order for part in self._parts], axis=1)
+        chosen = _best_of_each(keys, order)
+        self._parts = [_Found(keys[chosen], order[:, chosen], rows.take(chosen))]
+        return self._parts[0]
+
+    def _in_logs_type(self, ids: pa.ChunkedArray, keys: np.ndarray, from_text: bool) -> pa.ChunkedArray:
+        """Files can differ in how they store IDs. The log's type is used if it holds them all."""
+        whole = from_text or any(map(pa.types.is_integer, self._log_types))
+        kinds = [*self._log_types] if len(self._log_types) == 1 and not from_text else []
+        for kind in kinds + [pa.int64(), pa.uint64()] * whole:
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                spelt = pa.types.is_integer(kind) and ids.type in (pa.string(), pa.large_string())
+                cast = (pc.replace_substring_regex(ids, r"\.0+$", "") if spelt else ids).cast(kind)
+                if kind == ids.type or np.array_equal(as_ids(cast), keys):
+                    return cast
+        return ids
+
+
+def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    if kinds == {pa.string()} or len(kinds) > 1:
+        numbers = all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds)
+        return pa.int64() if numbers else pa.large_string()
+    return kinds.pop()
+
+
+def _best_of_each(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """For each key but the missing one, the place of its lowest row."""
+    firsts, places = KeyIndex(keys).find(keys), np.flatnonzero(keys != MISSING)
+    for values in (*order, np.arange(len(keys), dtype=np.float64)):
+        lowest, groups, own = np.full(len(keys), np.inf), firsts[places], values[places]
+        np.minimum.at(lowest, groups, own)
+        places = places[own == lowest[groups]]
+    return places

@@ -1,0 +1,102 @@
+"""Pairs of user and item: what ranking learns from, and what `recommend` leaves out.
+
+A shard holds all pairs of a range of users, each pair once for each part that has it. A user's pairs lie
+together, from the latest back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distrec import storage
+from distrec.data.files import open_parquet
+from distrec.data.spills import Spill, read_spills, write_spill
+from distrec.features.catalogue import Catalogue
+
+PARTS = ("train", "valid", "test")
+PAIRS_PER_SHARD, MOST_SHARDS = 1 << 20, 4096
+SPILLED = np.dtype([("user", "i4"), ("item", "i4"), ("weight", "f4"), ("part", "i4"), ("time", "f8")])
+
+
+@dataclass(frozen=True)
+class Pairs:
+    users: np.ndarray
+    items: np.ndarray
+    parts: np.ndarray
+    """Places in PARTS."""
+    weights: np.ndarray
+    """Summed over the pair's rows. A pair of no weight was seen, but is no interaction."""
+    ages: np.ndarray
+    """The share of the training rows that are later than the pair's latest."""
+
+    def where(self, wanted: np.ndarray) -> "Pairs":
+        return self if wanted.all() else Pairs(*(column[wanted] for column in vars(self).values()))
+
+    def interactions(self, part: str) -> "Pairs":
+        return self.where((self.parts == PARTS.index(part)) & (self.weights > 0))
+
+
+@dataclass(frozen=True)
+class PairShard:
+    """What writing a shard found out."""
+
+    counts: np.ndarray
+    """The interactions of each part."""
+    weight: float
+    squared_user_pairs: float
+    items: np.ndarray
+    item_pairs: np.ndarray
+
+
+def user_edges(users: Catalogue, rows: int) -> np.ndarray:
+    """The first user of each shard. Those without training rows have few pairs, and get few shards."""
+    shards = min(-(-rows // PAIRS_PER_SHARD), MOST_SHARDS)
+    trained = np.linspace(0, users.trained, shards, endpoint=False)
+    others = np.linspace(users.trained, len(users), shards // 4, endpoint=False)
+    return np.unique(np.concatenate([trained, others]).astype(np.int64))
+
+
+def spill_pairs(path: str, batches: list[np.ndarray], edges: np.ndarray) -> Spill:
+    pairs = np.concatenate(batches)
+    return write_spill(path, pairs, np.searchsorted(edges, pairs["user"], side="right") - 1, len(edges))
+
+
+def write_pair_shard(folder: str, spills: list[Spill], times: np.ndarray, shard: int) -> PairShard:
+    """`times` are those of a sample of the training rows, in order; none if time plays no part."""
+    rows = np.frombuffer(read_spills(spills, shard), SPILLED)
+    keys = (rows["user"].astype(np.uint64) << np.uint64(31) | rows["item"].astype(np.uint64)) << np.uint64(2)
+    keys |= rows["part"].astype(np.uint64)
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=~np.uint64(0)))
+    firsts, ages = order[starts], np.zeros(len(starts), np.float32)
+    weights = np.add.reduceat(rows["weight"][order], starts, dtype=np.float64)
+    if len(times) and len(rows):
+        latest = np.maximum.reduceat(np.where(rows["weight"] > 0, rows["time"], -np.inf)[order], starts)
+        by_time = np.lexsort((-latest, rows["user"][firsts]))
+        firsts, weights = firsts[by_time], weights[by_time]
+        ages = (1 - np.searchsorted(times, latest[by_time], side="right") / len(times)).astype(np.float32)
+    weights = weights.clip(max=np.finfo(np.float32).max).astype(np.float32)
+    pairs = Pairs(
+        rows["user"][firsts], rows["item"][firsts], rows["part"][firsts].astype(np.int8), weights, ages
+    )
+    with storage.open_file(shard_path(folder, shard), "wb") as file:
+        pq.write_table(pa.table(vars(pairs)), file, use_dictionary=False, compression="lz4")
+
+    learnt = pairs.interactions("train")
+    return PairShard(
+        np.bincount(pairs.parts[weights > 0], minlength=len(PARTS)),
+        float(learnt.weights.sum(dtype=np.float64)),
+        float(np.square(np.unique(learnt.users, return_counts=True)[1], dtype=np.float64).sum()),
+        *np.unique(learnt.items, return_counts=True),
+    )
+
+
+def shard_path(folder: str, shard: int) -> str:
+    return f"{folder}/pairs/{shard:05}.parquet"
+
+
+def read_pairs(path: str) -> Pairs:
+    with open_parquet(path) as file:
+        return Pairs(*(column.to_numpy() for column in file.read(use_threads=False).columns))

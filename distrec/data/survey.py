@@ -1,0 +1,85 @@
+"""The first look at a run's files: cutting them into pieces, checking their labels, and finding the split."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from distrec.config import Config
+from distrec.data.files import File
+from distrec.data.passes import PartPiece, check_piece
+from distrec.data.reading import cut_into_pieces, stage_text
+from distrec.data.records import TAIL
+from distrec.data.shards import task_rows
+from distrec.data.sources import input_columns, target_columns, time_columns
+from distrec.data.split import HighestRanks
+from distrec.data.targets import Faults
+from distrec.data.tasks import Item, Result, TaskMap, run_stage
+from distrec.errors import InputError
+from distrec.progress import Progress
+
+
+@dataclass
+class Survey:
+    """What all later passes start from. They keep their temporary files in `scratch`."""
+
+    config: Config
+    files: dict[str, list[File]]
+    folder: str
+    task_map: TaskMap
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.scratch = f"{self.folder}/scratch"
+        self.files = self._with_text_staged()
+        self.rows = {part: sum(sum(file.row_groups) for file in files) for part, files in self.files.items()}
+        self.pieces: list[PartPiece] = []
+        for part, files in self.files.items():
+            if not self.rows[part]:
+                raise InputError(f"There are no rows in {files[0].path}{' or beside it' * (len(files) > 1)}.")
+            rows_each = task_rows(self.rows[part], len(input_columns(self.config)) + TAIL)
+            self.pieces += [(part, piece) for piece in cut_into_pieces(files, rows_each)]
+            self._note_absent_columns(part)
+        highest = self._check()
+        self.split, self.cut_rows = highest.split(self.config), highest.rows_each
+
+    def run(self, stage: str, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return run_stage(stage, task, items, self.task_map, self.progress)
+
+    def _check(self) -> HighestRanks:
+        train_rows = self.rows.get("train", 0)
+        faults: dict[str, Faults] = defaultdict(Faults)
+        highest = HighestRanks(self.config.data, train_rows)
+        results = self.run("Checking labels", partial(check_piece, self.config, train_rows), self.pieces)
+        for (part, _), (piece_faults, piece_highest) in zip(self.pieces, results, strict=True):
+            faults[part].merge(piece_faults)
+            highest.merge(piece_highest)
+        for part, found in faults.items():
+            found.raise_any(partial(_place_of_row, self.files[part]))
+        return highest
+
+    def _with_text_staged(self) -> dict[str, list[File]]:
+        texts = {file.path: file for files in self.files.values() for file in files if file.parquet is None}
+        if not texts:
+            return self.files
+        columns = input_columns(self.config) + target_columns(self.config) + time_columns(self.config)
+        copies = [(file, f"{self.scratch}/text-{index}.parquet") for index, file in enumerate(texts.values())]
+        staged = {
+            it.path: it for it in self.run("Reading text", partial(stage_text, self.config, columns), copies)
+        }
+        return {part: [staged.get(file.path, file) for file in files] for part, files in self.files.items()}
+
+    def _note_absent_columns(self, part: str) -> None:
+        files = self.files[part]
+        for name in self.config.features:
+            lacking = sum(not file.has(name) for file in files)
+            if 0 < lacking < len(files):
+                self.progress.note(f"{name!r} is missing from {lacking} of {len(files)} {part} files.")
+
+
+def _place_of_row(files: list[File], row: int) -> str:
+    for file in files:
+        if row < sum(file.row_groups):
+            break
+        row -= sum(file.row_groups)
+    return f"row {row + 1:,} of {file.path}"

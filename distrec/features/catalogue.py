@@ -1,0 +1,64 @@
+"""The users or the items that a model knows of, with their IDs as they came."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from distrec.features.arrow_files import read_arrow, write_arrow
+from distrec.features.keys import KeyIndex
+from distrec.features.values import id_keys
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """An entity's number is its place here. Those with training rows come first."""
+
+    table: pa.Table
+    """The keys, the raw IDs, and the features that are columns of the log, as `read_values` gives them."""
+    trained: int
+    listed: int
+    """Past this many come entities that only held-out files have. They are no part of the model."""
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    @property
+    def rows(self) -> pa.Table:
+        """The entities as rows that the encoder can read."""
+        return self.table.remove_column(0)
+
+    @property
+    def keys(self) -> np.ndarray:
+        return self.table.column(0).to_numpy()
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
+
+    def numbers_of(self, rows: pa.Table) -> np.ndarray:
+        """Each row's entity, or -1."""
+        name = self.table.column_names[1]
+        return self.index.find(id_keys(name, rows[name]))
+
+    def completed(self, rows: pa.Table) -> pa.Table:
+        """The rows, with the stored values of the features that they have no column for."""
+        lacking = [name for name in self.table.column_names[2:] if name not in rows.column_names]
+        if lacking:
+            numbers = self.numbers_of(rows)
+            for name in lacking:
+                rows = rows.append_column(name, self.table[name].take(pa.array(numbers, mask=numbers < 0)))
+        return rows
+
+    def only_listed(self) -> "Catalogue":
+        return Catalogue(self.table.slice(0, self.listed), self.trained, self.listed)
+
+    def save(self, path: str) -> None:
+        table = self.table.replace_schema_metadata({"trained": str(self.trained), "listed": str(self.listed)})
+        write_arrow(path, table.schema, [table])
+
+    @classmethod
+    def load(cls, path: str) -> "Catalogue":
+        table = read_arrow(path)
+        return cls(table, int(table.schema.metadata[b"trained"]), int(table.schema.metadata[b"listed"]))

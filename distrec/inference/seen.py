@@ -1,0 +1,56 @@
+"""The items that each user has met, which are never recommended to them."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from distrec.data.directory import Directory
+from distrec.data.pairs import PARTS, Pairs, read_pairs
+from distrec.data.tasks import map_in_threads
+from distrec.features.arrow_files import read_arrow, write_arrow
+from distrec.models.ranking.sources import rows_of, spread
+
+
+def write_seen(directory: Directory, extra_of: Callable[[Pairs], np.ndarray] | None, path: str) -> None:
+    """All pairs of `data.train`. A ranking model keeps the extra confidence of those that it learnt from."""
+    places = [PARTS.index(part) for part in ("train", *directory.cut_parts)]
+    schema = pa.schema(
+        {"user": pa.int32(), "item": pa.int32()} | ({"extra": pa.float32()} if extra_of else {})
+    )
+
+    def tables() -> Iterator[pa.Table]:
+        for shard in map_in_threads(read_pairs, directory.shard_paths):
+            pairs = shard.where(np.isin(shard.parts, places))
+            if len(pairs.users):
+                yield pa.table(
+                    [pairs.users, pairs.items, *([extra_of(pairs)] if extra_of else [])], schema=schema
+                )
+
+    write_arrow(path, schema, tables())
+
+
+class Seen:
+    """The pairs stay on disk, in order of user. No user's are split between two record batches."""
+
+    def __init__(self, path: str, items: int) -> None:
+        self._batches, self._items = read_arrow(path).to_batches(), items
+        self._first_users = np.array([batch["user"][0].as_py() for batch in self._batches], np.int32)
+
+    def by(self, users: np.ndarray) -> csr_array:
+        """[users, items], each user's latest first, with the extra confidences. A user of -1 has none."""
+        homes = np.searchsorted(self._first_users, users, side="right") - 1
+        order, parts = np.argsort(homes, kind="stable"), []
+        counts = np.zeros(len(users), np.int64)
+        for home in np.unique(homes[homes >= 0]):
+            batch, own = self._batches[home], homes == home
+            starts, stops = (
+                np.searchsorted(batch["user"].to_numpy(), users[own], it) for it in ("left", "right")
+            )
+            counts[own] = stops - starts
+            at = spread(starts, stops - starts)
+            extra = batch["extra"].to_numpy()[at] if "extra" in batch.column_names else np.zeros(len(at))
+            parts.append((batch["item"].to_numpy()[at], extra))
+        items, extra = map(np.concatenate, zip((np.zeros(0), np.zeros(0)), *parts, strict=True))
+        return rows_of(counts[order], items, extra, self._items)[np.argsort(order)]

@@ -1,0 +1,51 @@
+"""What Python callers pass as rows, IDs or pairs, as Arrow tables."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from distrec.config import Config
+from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
+from distrec.errors import InputError, did_you_mean
+
+
+def as_table(rows: Any, wanted: Collection[str]) -> pa.Table:
+    if isinstance(rows, pa.Table):
+        return rows
+    try:
+        if isinstance(rows, list):
+            return pa.table(
+                {name: [row.get(name) for row in rows] for name in wanted if any(name in row for row in rows)}
+            )
+        if hasattr(rows, "columns") and not isinstance(rows, pa.RecordBatch):
+            # A data frame's other columns may hold anything, so they are left unconverted.
+            rows = rows[[name for name in rows.columns if name in wanted]]
+        return pa.table(rows)
+    except (TypeError, ValueError, OverflowError, AttributeError) as error:
+        raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
+
+
+def entity_rows(config: Config, side: str, given: Any) -> pa.Table:
+    """From one ID, a collection of IDs, or rows that have the ID."""
+    columns = entity_columns(config, side)
+    dicts = isinstance(given, list) and given and isinstance(given[0], Mapping)
+    if not (dicts or hasattr(given, "columns") or isinstance(given, Mapping)):
+        one = isinstance(given, str | bytes) or not hasattr(given, "__iter__")
+        ids = [given] if one else given if hasattr(given, "dtype") or hasattr(given, "type") else list(given)
+        given = {columns[0]: ids}
+    return _with_columns(as_table(given, columns), columns[:1], f"{side}s")
+
+
+def pair_rows(config: Config, given: Any, name: str) -> pa.Table:
+    if isinstance(given, list) and not given:
+        given = {column: [] for column in id_columns(config)}
+    wanted = id_columns(config) + target_columns(config) + time_columns(config)
+    return _with_columns(as_table(given, wanted), id_columns(config), name)
+
+
+def _with_columns(rows: pa.Table, needed: list[str], name: str) -> pa.Table:
+    for column in needed:
+        if column not in rows.column_names:
+            raise InputError(f"`{name}` has no column {column!r}.{did_you_mean(column, rows.column_names)}")
+    return rows

@@ -1,0 +1,1 @@
+"""Training for ranking: factor sweeps that alternate with gradient steps of the encoders."""

@@ -1,0 +1,107 @@
+"""One side of a ranking model on one worker: all its factors, its share of the rows, and its prior."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from distrec.config import Config
+from distrec.data.reading import batch_rows
+from distrec.embeddings.plain import PlainTables
+from distrec.embeddings.tables import Tables
+from distrec.features.catalogue import Catalogue
+from distrec.features.encoder import Encoder
+from distrec.hashing import seed_of
+from distrec.models.ranking import build_side
+from distrec.models.ranking.base import Network
+from distrec.models.ranking.dcf import Marginalised
+from distrec.models.ranking.feeding import feed
+from distrec.models.ranking.solver import Solver
+from distrec.models.ranking.sources import Entities
+from distrec.training.ranking.network_learner import NetworkLearner
+from distrec.workers import Workers
+
+ENTITIES_AT_ONCE, PAIRS_AT_ONCE = 1 << 12, 1 << 21
+FIRST_DEVIATION = 0.1
+
+
+class SideLearner:
+    def __init__(
+        self,
+        config: Config,
+        encoder: Encoder,
+        side: str,
+        catalogue: Catalogue,
+        extra: csr_array,
+        workers: Workers,
+    ) -> None:
+        """`extra` has the extra confidences of this worker's share of the trained entities."""
+        self.name, self._extra, self._workers = side, extra, workers
+        self.trained, self.new = range(catalogue.trained), range(catalogue.trained, len(catalogue))
+        self.listed = catalogue.listed
+        self.prior = build_side(config, encoder.layout, side, extra.shape[1]).to(workers.device)
+        self._pairs = int(workers.add_up(torch.tensor(extra.nnz)))
+
+        random = torch.Generator().manual_seed(seed_of("factors", side, config.train.seed))
+        self.all_factors = torch.zeros(len(catalogue), config.model.dim)
+        self.factors = self.all_factors[: catalogue.trained].normal_(0, FIRST_DEVIATION, generator=random)
+        share = workers.share_of(self.trained)
+        self._own_factors = self.factors[share.start : share.stop]
+        self._pulls: torch.Tensor | None = None
+
+        encoder, no_pairs = (
+            encoder.of_side(side),
+            csr_array((len(workers.share_of(self.new)), extra.shape[1])),
+        )
+        self._own = self._entities(encoder, catalogue, share, extra)
+        self._own_new = self._entities(encoder, catalogue, workers.share_of(self.new), no_pairs)
+        self.learner: NetworkLearner | None = None
+        self.tables: Tables = PlainTables([], [])
+        if isinstance(self.prior, Network):
+            self.learner = NetworkLearner(
+                config, encoder.layout, self.prior, self._own, len(self.trained), workers
+            )
+            self.tables = self.learner.tables
+
+    def sweep(self, others: torch.Tensor, with_prior: bool = True) -> None:
+        """Update this side's factors: equation 5 or 6. Each worker solves its own rows."""
+        if with_prior and self._pulls is None and self.prior.sources:
+            self._pulls = torch.empty_like(self._own_factors)
+            self._encode(self.prior.pulls, self._own, self.trained, self._pulls)
+        precision = self.prior.precision() if with_prior else self.prior.plain_precision()
+        Solver(others, precision).improve(self._own_factors, self._extra, self._pulls)
+        self._workers.exchange(self.factors, self.trained)
+
+    def follow_factors(self) -> None:
+        """Bring the prior up to date with the factors, as far as that takes no gradient steps."""
+        self._pulls = None
+        if isinstance(self.prior, Network):
+            self.prior.scale.fill_(max(float(self.factors.norm()) / self.factors.numel() ** 0.5, 1e-12))
+        elif isinstance(self.prior, Marginalised):
+            self.prior.refit(self._own, self._own_factors, self._workers.add_up)
+
+    def place(self, rows: range) -> None:
+        """Give the new entities, or the trained ones, the factors that their sources suggest."""
+        self.prior.mean.copy_(self.factors.mean(0))
+        share, own = self._workers.share_of(rows), self._own if rows is self.trained else self._own_new
+        self._encode(self.prior.place, own, rows, self.all_factors[share.start : share.stop])
+        self._workers.exchange(self.all_factors, rows)
+
+    @torch.no_grad()
+    def _encode(self, function: Callable, own: Entities, rows: range, out: torch.Tensor) -> None:
+        # Sharded tables answer only when all workers ask, so all cut their shares into as many parts.
+        work = len(rows) / ENTITIES_AT_ONCE + (rows is self.trained) * self._pairs / PAIRS_AT_ONCE
+        for some in np.array_split(np.arange(len(own)), math.ceil(work / self._workers.count) or 1):
+            entities = own[some] if len(some) else own.blank()
+            found = function(feed(self.prior.sources, self.tables, entities, self._workers.device))
+            out[some] = found[: len(some)].cpu()
+
+    def _entities(self, encoder: Encoder, catalogue: Catalogue, share: range, extra: csr_array) -> Entities:
+        size, parts = batch_rows(encoder.config), []
+        for start in range(0, max(len(share), 1), size):
+            some = share[start : start + size]
+            rows = catalogue.rows.slice(some.start, len(some))
+            parts.append(Entities.of(self.prior.sources, encoder, rows, extra[start : start + size]))
+        return Entities.joined(parts, np.arange(share.start, share.stop))

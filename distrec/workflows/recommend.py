@@ -1,0 +1,99 @@
+"""Each user's top items, as Parquet."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from distrec import storage
+from distrec.config import Config
+from distrec.data.files import File, find_files, require_columns
+from distrec.data.reading import read_file
+from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
+from distrec.inference.bundle import load
+from distrec.inference.recommender import RANK, Recommender
+from distrec.inference.request import Request
+from distrec.inference.score_files import SCORE, check_replaceable, passed_schema, write_output
+from distrec.inference.trained import TrainedModel
+from distrec.progress import Progress, show_progress
+from distrec.runtime import check_output_outlives_job, start_tasks
+
+Paths = storage.PathLike | Sequence[storage.PathLike]
+
+
+def recommend(
+    run: storage.PathLike,
+    output: storage.PathLike,
+    k: int = 100,
+    *,
+    users: Paths = (),
+    exclude: Paths = (),
+    history: Paths = (),
+    items: Paths = (),
+    on_ray: bool = False,
+    quiet: bool = False,
+) -> int:
+    """Write both IDs, `rank` and `score` for each user's k best unseen items. Returns how many rows."""
+    model, target = load(run), storage.absolute(output)
+    config = model.config
+    files = {
+        "user": files_with(config, users, [config.user.id]),
+        "item": files_with(config, items, [config.item.id]),
+        "exclude": files_with(config, exclude, id_columns(config)),
+        "history": files_with(config, history, id_columns(config)),
+    }
+    check_output_outlives_job(target)
+    check_replaceable(target, [file.path for group in files.values() for file in group])
+    ids = [_id_field(model, side, files[side]) for side in config.entities]
+    schema = pa.schema([*ids, (RANK, pa.int32()), (SCORE, pa.float64())])
+
+    request = Request.of(
+        config,
+        k,
+        rows_of(config, files["exclude"], id_columns(config)),
+        rows_of(config, files["history"], id_columns(config) + target_columns(config) + time_columns(config)),
+        _entity_rows(model, "item", files["item"], ids[1]) if files["item"] else None,
+    )
+    recommender = Recommender(model, request)
+    batches = request.batches(config, _entity_rows(model, "user", files["user"], ids[0]))
+    with show_progress(quiet) as progress, start_tasks(on_ray, progress) as ray_map:
+        count = sum(sum(file.row_groups) for file in files["user"]) or len(model.catalogues["user"])
+        progress.stage("Recommending", count * min(k, recommender.candidates))
+        written = write_output(target, schema, _counted((ray_map or map)(recommender, batches), progress))
+        progress.note(f"Wrote {written:,} recommendations.")
+    return written
+
+
+def files_with(config: Config, paths: Paths, columns: list[str]) -> list[File]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = find_files(map(storage.absolute, listed), config.data)
+    require_columns(files, columns)
+    return files
+
+
+def rows_of(config: Config, files: list[File], columns: list[str]) -> Iterator[pa.Table]:
+    return (rows for file in files for rows in read_file(file, columns, config))
+
+
+def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:
+    """IDs go out as they came in. A text file has no types, so its IDs take the model's if that is text."""
+    stored = model.catalogues[side].rows.schema.field(0)
+    if not files or (not any(file.parquet for file in files) and pa.types.is_large_string(stored.type)):
+        return stored
+    return passed_schema(files, [stored.name], model.config).field(0)
+
+
+def _entity_rows(model: TrainedModel, side: str, files: list[File], id_field: pa.Field) -> Iterator[pa.Table]:
+    if not files:
+        yield model.catalogues[side].rows.select([0])
+    for rows in rows_of(model.config, files, entity_columns(model.config, side)):
+        yield rows.set_column(
+            rows.schema.get_field_index(id_field.name), id_field, rows[id_field.name].cast(id_field.type)
+        )
+
+
+def _counted(tables: Iterable[pa.Table], progress: Progress) -> Iterator[pa.Table]:
+    done = 0
+    for table in tables:
+        yield table
+        progress.reached(done := done + table.num_rows)

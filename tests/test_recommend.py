@@ -1,0 +1,171 @@
+"""`recommend` for every kind of model, against scoring all pairs one by one."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv as csv
+import pyarrow.parquet as pq
+import pytest
+from logs import make_rows, write_log
+from tastes import QUICK, choices, item_id, pairs_of, user_id, write_tastes
+
+import distrec
+from distrec.cli import main
+from distrec.inference import request
+
+
+@pytest.fixture(scope="module")
+def ranking(tmp_path_factory):
+    config = write_tastes(tmp_path_factory.mktemp("ranking"))
+    distrec.train(config, *QUICK, quiet=True)
+    return config
+
+
+def assert_best(recommended, scored, k):
+    """`scored` has the score of every pair that could be recommended."""
+    found = recommended.to_pandas()
+    best = scored.sort_values("score", ascending=False).groupby("user").head(k)
+    assert len(found) == len(best) > 0
+    for user, own in found.groupby("user"):
+        assert list(own["rank"]) == list(range(1, len(own) + 1))
+        assert own["score"].to_numpy() == pytest.approx(
+            best[best["user"] == user]["score"].to_numpy(), abs=1e-5
+        )
+    joined = found.merge(scored, on=["user", "item"])
+    assert len(joined) == len(found)
+    assert joined["score_x"].to_numpy() == pytest.approx(joined["score_y"].to_numpy(), abs=1e-5)
+
+
+def unseen(model, users, items, seen, absent=()):
+    rows = users.merge(items, how="cross")
+    rows = rows[[pair not in seen for pair in zip(rows["user"], rows["item"], strict=True)]]
+    return rows.assign(score=model.predict(rows, absent))[["user", "item", "score"]]
+
+
+@pytest.mark.parametrize("k", [7, 1000])
+def test_ranking_recommends_the_best_unseen_items(ranking, k, monkeypatch):
+    monkeypatch.setattr(request, "MOST_USERS_AT_ONCE", 50)
+    model, seen = distrec.load(ranking["output"]), pairs_of(pq.read_table(ranking["data"]["train"]))
+    users, items = (pd.read_parquet(ranking[side]["table"], columns=[side]) for side in ("user", "item"))
+    assert_best(model.recommend(k=k), unseen(model, users, items, seen), k)
+
+
+@pytest.mark.parametrize("task", [(), ("task=rating", "data.label=stars", "model.name=dcn_v2")])
+def test_click_and_rating_models_recommend_with_each_entitys_latest_features(tmp_path, task):
+    config = write_log(tmp_path)
+    distrec.train(config, "train.epochs=1", *task, quiet=True)
+    model, log = distrec.load(config["output"]), make_rows()
+    frame = log.to_pandas(types_mapper=pd.ArrowDtype)
+    users, items = (
+        frame.drop_duplicates(side, keep="last")[[side, *config[side]["features"]]]
+        for side in ("user", "item")
+    )
+    users = users[:12]
+    expected = unseen(model, users, items, pairs_of(log), ["page"])
+    assert_best(model.recommend(list(users["user"]), 20), expected, 20)
+    in_context = users.assign(page=1, country="c3")
+    assert_best(model.recommend(in_context, 20), unseen(model, in_context, items, pairs_of(log)), 20)
+
+
+def test_rows_that_were_cut_from_the_log_count_as_seen(tmp_path):
+    config = write_tastes(tmp_path)
+    distrec.train(config, *QUICK, "data.valid=", "data.test=", "model.name=als", quiet=True)
+    recommended = distrec.load(config["output"]).recommend(k=1000)
+    assert not pairs_of(recommended) & pairs_of(pq.read_table(config["data"]["train"]))
+
+
+def test_the_command_writes_what_python_returns(ranking, tmp_path):
+    data, history = ranking["data"], choices(30, 9)
+    csv.write_csv(history, tmp_path / "history.csv")
+    options = [
+        "--users",
+        data["test"],
+        "--history",
+        f"{tmp_path}/history.csv",
+        "--exclude",
+        data["valid"],
+        data["test"],
+    ]
+    with pytest.raises(SystemExit, match="0"):
+        main(["recommend", "-k", "5", ranking["output"], f"{tmp_path}/top.parquet", *options])
+    test, valid = pq.read_table(data["test"]), pq.read_table(data["valid"])
+    model = distrec.load(ranking["output"])
+    expected = model.recommend(test, 5, exclude=pa.concat_tables([test, valid]), history=history)
+    written = pq.read_table(tmp_path / "top.parquet")
+    assert written.column_names == ["user", "item", "rank", "score"]
+    assert written.to_pylist() == expected.to_pylist()
+    assert written.num_rows == 5 * len(set(test["user"].to_pylist()))
+    assert not pairs_of(written) & (pairs_of(test) | pairs_of(valid) | pairs_of(history))
+
+
+def test_users_can_be_given_in_any_form(ranking):
+    model, ids = distrec.load(ranking["output"]), [user_id(3), user_id(1)]
+    expected = model.recommend(ids, 3)
+    assert expected["user"].to_pylist() == [ids[0]] * 3 + [ids[1]] * 3
+    forms = [np.array(ids), tuple(ids), pd.Series(ids), pa.array(ids), pd.DataFrame({"user": ids}), ids * 2]
+    for users in [*forms, [{"user": it} for it in ids], list(map(str, ids))]:
+        assert model.recommend(users, 3).drop_columns("user") == expected.drop_columns("user")
+    assert model.recommend(ids[0], 3) == expected[:3]
+    assert model.recommend([], 3).num_rows == 0
+    assert pickle.loads(pickle.dumps(model)).recommend(ids, 3) == expected
+
+
+def test_a_known_users_fresh_pairs_are_added_to_their_own(ranking):
+    model, user = distrec.load(ranking["output"]), user_id(0)
+    history = [{"user": user, "item": item_id(1 + 6 * it)} for it in range(3)]
+    shelves = [
+        [int(name.split()[1]) % 6 for name in model.recommend(user, 30, history=it)["item"].to_pylist()]
+        for it in (None, history)
+    ]
+    assert shelves[1].count(1) > shelves[0].count(1) + 3
+    assert shelves[1].count(0) > 3
+
+
+@pytest.mark.parametrize(
+    ("logged", "listed", "returned"),
+    [
+        (pa.array([7, -2], pa.int32()), ["7.0", "-2", "9"], pa.array([-2, 7, 9], pa.int32())),
+        (pa.array([2**64 - 1, 7], pa.uint64()), ["7", "9"], pa.array([7, 9, 2**64 - 1], pa.uint64())),
+        (pa.array(["007", "7"]).dictionary_encode(), ["7", "x"], pa.array(["007", "7", "x"])),
+        (pa.array([7, 8]), ["7", "x"], pa.array(["7", "8", "x"], pa.large_string())),
+    ],
+)
+def test_ids_come_back_as_the_log_has_them(tmp_path, logged, listed, returned):
+    pq.write_table(pa.table({"user": [1, 2], "item": logged}), tmp_path / "log.parquet")
+    csv.write_csv(pa.table({"item": listed, "kind": listed}), tmp_path / "items.csv")
+    item = {"id": "item", "table": f"{tmp_path}/items.csv", "features": {"kind": "category"}}
+    config = {
+        "task": "ranking",
+        "data": {"train": f"{tmp_path}/log.parquet"},
+        "user": {"id": "user"},
+        "item": item,
+    }
+    distrec.train(config | {"output": f"{tmp_path}/run"}, "model.name=als", quiet=True)
+    assert distrec.load(tmp_path / "run").recommend([3])["item"].combine_chunks().sort() == returned
+
+
+def test_exported_vectors_give_the_scores(ranking, trained, tmp_path):
+    distrec.export_vectors(ranking["output"], tmp_path)
+    users, items = (pq.read_table(tmp_path / f"{side}s.parquet")[:200] for side in ("user", "item"))
+    products = (np.array(users["vector"].to_pylist()) * np.array(items["vector"].to_pylist())).sum(1)
+    scores = distrec.load(ranking["output"]).predict(pa.table({"user": users["user"], "item": items["item"]}))
+    assert products == pytest.approx(scores, abs=1e-5)
+    with pytest.raises(distrec.InputError, match="Only ranking has vectors"):
+        distrec.export_vectors(trained[0]["output"], tmp_path)
+
+
+def test_mistakes_are_refused_and_nothing_is_written(ranking, tmp_path):
+    run, output = ranking["output"], tmp_path / "top.parquet"
+    for options, message in [
+        ({"k": 0}, "k must be"),
+        ({"users": ranking["item"]["table"]}, "has no column 'user'"),
+        ({"exclude": ranking["user"]["table"]}, "has no column 'item'"),
+        ({"history": tmp_path / "nowhere"}, "does not exist"),
+    ]:
+        with pytest.raises(distrec.InputError, match=message):
+            distrec.recommend(run, output, **options, quiet=True)
+    with pytest.raises(distrec.InputError, match="is not distrec's"):
+        distrec.recommend(run, ranking["data"]["test"], quiet=True)
+    assert list(tmp_path.iterdir()) == []
