@@ -98,7 +98,7 @@ def recommend(
 ) -> None:
     """Write each user's best unseen items as Parquet."""
     files: dict[str, Any] = {"users": users, "exclude": exclude, "history": history, "items": items}
-    distrec.recommend(run, output, k, on_ray=on_ray, **{name: it or () for name, it in files.items()})
+    distrec.recommend(run, output, k, on_ray=on_ray, **{name: it for name, it in files.items() if it})
 
 
 @app.command()
