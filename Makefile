@@ -4,7 +4,7 @@ BIN := .venv/bin
 SANDBOX ?=
 TORCHREC ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 
-.PHONY: install demo test lint format
+.PHONY: install s3-server demo test lint format
 
 install: .venv/installed
 
@@ -14,6 +14,10 @@ install: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,$(TORCHREC)]'
 	$(BIN)/pip install -q -c constraints.txt --no-deps torchrec
 	touch $@
+
+# The S3 tests need SeaweedFS, and are skipped without it.
+s3-server: install
+	test -x .venv/seaweedfs/bin/weed || micromamba create -q -y -p $(CURDIR)/.venv/seaweedfs -c conda-forge seaweedfs
 
 demo: install
 	$(BIN)/distrec generate demo --rows 100000

@@ -60,7 +60,7 @@ def table_two(runs: Runs, tables: dict, settings: dict) -> pd.DataFrame:
     final = Split("retail", tables, settings, tables["train"], tables["test"], tables["valid"])
     variants = {model: (model, ()) for model in ("popularity", "implicit", "als", "cdl", "dcf")}
     variants |= {name: ("dha", overrides) for name, overrides in ABLATIONS.items()}
-    best = {model: runs.best_settings(search, model) for model, _ in variants.values()}
+    best = {model: runs.best_settings(search, model) for model in dict(variants.values())}
     cases = [(name, model, dim, own) for name, (model, own) in variants.items() for dim in DIMS]
     figures = runs.all((final, model, dim, (*best[model], *own)) for _, model, dim, own in cases)
     return pd.DataFrame(

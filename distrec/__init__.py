@@ -12,9 +12,20 @@ if TYPE_CHECKING:
     from distrec.workflows.predict import predict
     from distrec.workflows.recommend import recommend
     from distrec.workflows.train import train
+    from distrec.workflows.tune import tune
     from distrec.workflows.vectors import export_vectors
 
-__all__ = ["InputError", "evaluate", "export_vectors", "generate", "load", "predict", "recommend", "train"]
+__all__ = [
+    "InputError",
+    "evaluate",
+    "export_vectors",
+    "generate",
+    "load",
+    "predict",
+    "recommend",
+    "train",
+    "tune",
+]
 
 # Imported on first use: torch takes a second to load, and neither --help nor a data task needs it.
 _HOMES = {
@@ -25,6 +36,7 @@ _HOMES = {
     "predict": "workflows.predict",
     "recommend": "workflows.recommend",
     "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 
 

@@ -21,6 +21,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+ConfigFile = Annotated[str, typer.Argument(help="A YAML config.")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="Settings such as train.epochs=3.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in the output.")]
 Run = Annotated[str, typer.Argument(help="The output folder of a finished run.")]
 Absent = Annotated[list[str] | None, typer.Option(metavar="COL", help="A feature that the rows lack.")]
 Output = Annotated[str, typer.Argument(help="One file if it ends in .parquet, else a folder.")]
@@ -32,9 +35,9 @@ _SINGLES = ("-k",)
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(help="A YAML config.")],
-    overrides: Annotated[list[str] | None, typer.Argument(help="Settings such as train.epochs=3.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in the output.")] = False,
+    config: ConfigFile,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
     on_ray: Annotated[bool, typer.Option("--on-ray", hidden=True)] = False,
 ) -> None:
     """Train a model, and report it on held-out rows."""
@@ -43,13 +46,13 @@ def train(
     checked = load_config(config, overrides or ())
     if on_ray and checked.cluster is None:
         checked = checked.model_copy(update={"cluster": Cluster()})
-    metrics = distrec.train(checked, overwrite=overwrite)
-    parts = [part for part in ("valid", "test") if part in metrics]
-    _print_figures({f"{part} {name}": figures for part in parts for name, figures in metrics[part].items()})
-    size, speed = metrics["train"], metrics["speed"]
-    plain_console().print(
-        f"Epochs: {size['epochs']}, of {size['rows']:,} rows, at {speed['train_rows_per_s']:,.0f} rows/s."
-    )
+    _print_run(distrec.train(checked, overwrite=overwrite))
+
+
+@app.command()
+def tune(config: ConfigFile, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
+    """Search settings with Ray Tune, and keep the best model and its config."""
+    _print_run(distrec.tune(config, *overrides or (), overwrite=overwrite))
 
 
 @app.command()
@@ -142,6 +145,15 @@ def _with_lists_spelt_out(arguments: list[str]) -> list[str]:
             spelt.append(option)
         spelt.append(argument)
     return spelt
+
+
+def _print_run(metrics: Mapping[str, Any]) -> None:
+    parts = [part for part in ("valid", "test") if part in metrics]
+    _print_figures({f"{part} {name}": figures for part in parts for name, figures in metrics[part].items()})
+    size, speed = metrics["train"], metrics["speed"]
+    plain_console().print(
+        f"Epochs: {size['epochs']}, of {size['rows']:,} rows, at {speed['train_rows_per_s']:,.0f} rows/s."
+    )
 
 
 def _print_figures(by_name: Mapping[str, Mapping[str, Any]]) -> None:

@@ -8,6 +8,21 @@ class InputError(ValueError):
     """A mistake in a config, a file or a command. The message names the cause and the cure."""
 
 
+class Diverged(InputError):
+    def __init__(self, epoch: int) -> None:
+        super().__init__(epoch)
+
+    def __str__(self) -> str:
+        return (
+            f"The loss stopped being finite in epoch {self.args[0]}. Lower train.learning_rate and run "
+            "again, which goes on from the last checkpoint if there is one."
+        )
+
+
+class Stopped(Exception):
+    """Training was asked to stop, and has saved a checkpoint."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name, with a space before it; or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -22,6 +22,31 @@ class Progress:
     def note(self, text: str) -> None:
         """A line that stays."""
 
+    def curves(self, step: int, points: dict[str, float]) -> None:
+        """Learning curves have reached a step."""
+
+    def judged(self, epoch: int, figure: float, seconds: float) -> None:
+        """After an epoch: the validation loss of the best model so far, and the time that steps took."""
+
+    def asked_to_stop(self) -> bool:
+        return False
+
+
+class Relay(Progress):
+    """Passes on what a person reads. Subclasses act on the rest."""
+
+    def __init__(self, shown: Progress) -> None:
+        self.shown = shown
+
+    def stage(self, name: str, total: int) -> None:
+        self.shown.stage(name, total)
+
+    def reached(self, done: int) -> None:
+        self.shown.reached(done)
+
+    def note(self, text: str) -> None:
+        self.shown.note(text)
+
 
 class LogLines(Progress):
     def __init__(self, console: Console) -> None:

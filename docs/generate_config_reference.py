@@ -20,6 +20,7 @@ SECTIONS = {
     "`sampling`": schema.Sampling,
     "`train`": schema.Train,
     "`cluster`": schema.Cluster,
+    "`tune`": schema.Tune,
 }
 INTRODUCTION = """# Config reference
 

@@ -1,8 +1,13 @@
 """Running the installed commands as a user would."""
 
 import os
+import shutil
+import socket
 import subprocess
 import sys
+import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -23,3 +28,27 @@ def saved(settings, folder):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def wait_until(condition, seconds=90, pause=0.2):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(pause)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextmanager
+def own_ray_folder():
+    """An environment in which Ray sees no other cluster. Its folder's path must be short, for sockets."""
+    folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")
+    try:
+        yield {key: value for key, value in ENVIRONMENT.items() if key != "RAY_ADDRESS"} | {
+            "RAY_TMPDIR": folder
+        }
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,8 +1,10 @@
 import os
 
 import pytest
+from commands import saved
 from hypothesis import HealthCheck, settings
 from logs import write_log
+from s3_server import WEED, serving
 
 import distrec
 
@@ -23,3 +25,17 @@ def trained(tmp_path_factory):
     """The config and the metrics of a finished run on the made-up log. Tests must not change it."""
     config = write_log(tmp_path_factory.mktemp("trained"))
     return config, distrec.train(config, "train.epochs=4", quiet=True)
+
+
+@pytest.fixture
+def config_file(trained, tmp_path):
+    """The config of `trained`, with another output."""
+    return saved({**trained[0], "train": {"epochs": 4}, "output": str(tmp_path / "run")}, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    if not WEED:
+        pytest.skip("SeaweedFS is not installed. `make s3-server` installs it.")
+    with pytest.MonkeyPatch.context() as patched, serving(tmp_path_factory.mktemp("s3"), patched) as server:
+        yield server

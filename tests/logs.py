@@ -1,11 +1,16 @@
 """Small made-up logs with every kind of field, and shortcuts through the pipeline."""
 
+import json
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
+import distrec
+from distrec import storage
 from distrec.config import load_config
 from distrec.data.batches import read_stretches
 from distrec.data.prepare import prepare
@@ -97,8 +102,9 @@ def records_of(prepared, part="train"):
     return Records(np.concatenate([records.matrix for records in read_blocks(prepared.parts[part])]))
 
 
-def epoch_batches(plan, epoch=0):
-    return plan.batches(epoch, map(read_stretches, plan.reads(epoch)))
+def epoch_batches(plan, epoch=0, first_step=0):
+    results = map(read_stretches, plan.reads(epoch, first_step))
+    return (rows for rows, _ in plan.batches(epoch, results, first_step))
 
 
 def learner_after(steps, config, prepared, workers=None):
@@ -108,3 +114,23 @@ def learner_after(steps, config, prepared, workers=None):
             batches = epoch_batches(learner.plan, step // learner.plan.steps)
         learner.step(next(batches), step)
     return learner
+
+
+def assert_same_as_in_process(trained, output):
+    metrics, rows = (
+        json.loads((output / "metrics.json").read_text()),
+        pq.read_table(trained[0]["data"]["test"]),
+    )
+    for scenario, figures in trained[1]["test"].items():
+        assert metrics["test"][scenario] == pytest.approx(figures, abs=1e-3)
+    assert distrec.load(output).predict(rows) == pytest.approx(
+        distrec.load(trained[0]["output"]).predict(rows), abs=5e-3
+    )
+
+
+def on_s3(settings, bucket):
+    """The same config, with its files uploaded."""
+    folder = str(Path(settings["output"]).parent)
+    for path in Path(folder).glob("*.parquet"):
+        storage.copy(str(path), f"{bucket}/{path.name}")
+    return json.loads(json.dumps(settings).replace(folder, bucket))

@@ -117,7 +117,7 @@ def test_a_run_that_failed_can_be_corrected_without_overwrite(call, finished, tm
 
 
 def test_an_output_that_is_in_use_is_refused(call, finished, tmp_path):
-    with storage.exclusive(str(tmp_path / "run")):
+    with storage.exclusive(str(tmp_path / "run"), print):
         code, _, error = call("train", finished, "--overwrite")
     assert (code, "Another run is using" in error) == (2, True)
 

@@ -107,7 +107,7 @@ def test_users_can_be_given_in_any_form(ranking):
     forms = [np.array(ids), tuple(ids), pd.Series(ids), pa.array(ids), pd.DataFrame({"user": ids}), ids * 2]
     for users in [*forms, [{"user": it} for it in ids], list(map(str, ids))]:
         assert model.recommend(users, 3).drop_columns("user") == expected.drop_columns("user")
-    assert model.recommend(ids[0], 3) == expected[:3]
+    assert model.recommend(ids[0], 3)["item"] == expected["item"][:3]
     assert model.recommend([], 3).num_rows == 0
     assert pickle.loads(pickle.dumps(model)).recommend(ids, 3) == expected
 

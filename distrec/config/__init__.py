@@ -1,6 +1,6 @@
 """The one config: its keys in `schema`, and how it is read in `loading`."""
 
-from distrec.config.loading import ConfigSource, load_config, to_yaml
+from distrec.config.loading import ConfigSource, flattened, load_config, to_yaml, with_settings
 from distrec.config.schema import (
     Cluster,
     Config,
@@ -8,8 +8,10 @@ from distrec.config.schema import (
     Entity,
     Feature,
     ModelSettings,
+    Range,
     Sampling,
     Train,
+    Tune,
 )
 
 __all__ = [
@@ -20,8 +22,12 @@ __all__ = [
     "Entity",
     "Feature",
     "ModelSettings",
+    "Range",
     "Sampling",
     "Train",
+    "Tune",
+    "flattened",
     "load_config",
     "to_yaml",
+    "with_settings",
 ]

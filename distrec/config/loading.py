@@ -40,11 +40,29 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     else:
         settings = _read(storage.absolute(source))
     for override in overrides:
-        _apply(override, settings)
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise InputError(f"Expected key=value, such as train.epochs=3, but got {override!r}.")
+        _set(settings, key, value if len(value) == 1 else _parse(value, key))  # Alone, | and , are not YAML.
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
         raise InputError("\n".join(_describe(problem) for problem in error.errors())) from None
+
+
+def with_settings(config: Config, values: Mapping[str, Any]) -> Config:
+    """The config with other values for some dotted keys."""
+    settings = config.model_dump(exclude_unset=True)
+    for key, value in values.items():
+        _set(settings, key, value)
+    return load_config(settings)
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
 
 
 def to_yaml(config: Config) -> str:
@@ -58,7 +76,7 @@ def to_yaml(config: Config) -> str:
 
 
 def _read(path: str) -> dict[str, Any]:
-    if not storage.filesystem(path).isfile(path):
+    if not storage.is_file(path):
         raise InputError(f"There is no config file at {path}.")
     settings = _parse(storage.read_bytes(path), path)
     if not isinstance(settings, dict):
@@ -78,10 +96,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin} is nested too deeply to be a config.") from None
 
 
-def _apply(override: str, settings: dict[str, Any]) -> None:
-    key, equals, value = override.partition("=")
-    if not equals:
-        raise InputError(f"Expected key=value, such as train.epochs=3, but got {override!r}.")
+def _set(settings: dict[str, Any], key: str, value: Any) -> None:
     *sections, last = key.split(".")
     for section in sections:
         inner = settings.get(section) or {}
@@ -89,7 +104,7 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
             raise InputError(f"Cannot set {key}: {section} is {inner!r}, which has no keys.")
         # A copy, because a YAML anchor can put one mapping in two places.
         settings[section] = settings = dict(inner)
-    settings[last] = value if len(value) == 1 else _parse(value, key)  # Alone, | and , are not YAML.
+    settings[last] = value
 
 
 def _describe(problem: Mapping[str, Any]) -> str:

@@ -229,6 +229,10 @@ class Train(Section):
     """Training stops after this many epochs without a better validation loss."""
     seed: int = Field(default=0, ge=0)
     """Fixes the initial weights, the order of rows, the masks and dropout."""
+    checkpoint_every: float = Field(default=60, ge=0)
+    """Seconds between checkpoints. Where saving is slow, they are spaced out to take a tenth of the time."""
+    mlflow: str | None = None
+    """An MLflow experiment to send the curves and results to, at `MLFLOW_TRACKING_URI`."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where a run with no `cluster` section trains."""
 
@@ -238,6 +242,46 @@ class Cluster(Section):
     """Ray Train workers. The ID tables and large feature tables are sharded across them."""
     gpu: bool = False
     """Give each worker one GPU."""
+
+
+class Range(Section):
+    low: float
+    high: float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high and, with log, above zero")
+        return self
+
+
+def _space(given: Any, prefix: str = "") -> dict[str, Any]:
+    """Keys may be dotted or nested."""
+    if not isinstance(given, dict):
+        raise ValueError(
+            f"expected {{low: ..., high: ...}} or a list of choices, but {prefix[:-1] or 'it'} is {given!r}"
+        )
+    space: dict[str, Any] = {}
+    for key, it in given.items():
+        if isinstance(it, dict) and {"low", "high"} & set(it):
+            space[f"{prefix}{key}"] = Range(**it)
+        else:
+            space |= (
+                {f"{prefix}{key}": it}
+                if it and isinstance(it, list | Range)
+                else _space(it, f"{prefix}{key}.")
+            )
+    return space
+
+
+class Tune(Section):
+    trials: int = Field(default=20, ge=1, le=10_000)
+    """How many settings are tried. The first trial is the config as given."""
+    space: Annotated[dict[str, Range | list], BeforeValidator(lambda it: _space(it))] = {}
+    """Config keys, each with {low, high, log} or a list of choices. It replaces the default space."""
+    parallel: int | None = Field(default=None, ge=1)
+    """The most trials at once. By default up to 4, as far as the cluster has room."""
 
 
 _RANKING_KEYS = {
@@ -267,6 +311,8 @@ class Config(Section):
     train: Train = Train()
     cluster: Cluster | None = None
     """With this section the run is on Ray; without it, in the calling process."""
+    tune: Tune | None = None
+    """Only `distrec tune` reads this section."""
     output: Path
     """The run's folder."""
 

@@ -74,11 +74,11 @@ class BatchPlan:
         shares = map(self._lanes, range(self.worker_count))
         return max(self._position(lanes.stop) - self._position(lanes.start) for lanes in shares)
 
-    def reads(self, epoch: int) -> list[list[Stretch]]:
+    def reads(self, epoch: int, first_step: int = 0) -> list[list[Stretch]]:
         """Arguments for `read_stretches`, in the order in which their rows are needed."""
         reads: list[list[Stretch]] = []
         size = READ_BYTES
-        for stretch in self._stretches(epoch):
+        for stretch in self._stretches(epoch, first_step):
             if size >= READ_BYTES:
                 reads.append([])
                 size = 0
@@ -86,16 +86,19 @@ class BatchPlan:
             size += stretch.block.rows * self.layout.width * 4
         return reads
 
-    def batches(self, epoch: int, results: Iterator[list[np.ndarray]]) -> Iterator[Records]:
-        """The epoch's batches. It takes from `results` exactly what `reads(epoch)` gave."""
-        arriving = (pair for read in self.reads(epoch) for pair in zip(read, next(results), strict=True))
+    def batches(
+        self, epoch: int, results: Iterator[list[np.ndarray]], first_step: int = 0
+    ) -> Iterator[tuple[Records, int]]:
+        """Each batch, and how many of its rows are no padding. It takes exactly the results of `reads`."""
+        reads = self.reads(epoch, first_step)
+        arriving = (pair for read in reads for pair in zip(read, next(results), strict=True))
         lanes = self._lanes(self.rank)
         arrived: dict[int, deque[np.ndarray]] = {lane: deque() for lane in lanes}
         bounds = {lane: (self._position(lane), self._position(lane + 1)) for lane in lanes}
-        left = {lane: len(self._span(lane)) for lane in lanes}
+        left = {lane: len(self._span(lane, first_step)) for lane in lanes}
         padding = Records.padding(self.layout, self.local_size).matrix
-        for _ in range(self.steps):
-            parts = []
+        for _ in range(first_step, self.steps):
+            parts, count = [], 0
             for lane, (start, stop) in bounds.items():
                 wanted = real = min(stop - start, left[lane])
                 left[lane] -= real
@@ -107,11 +110,11 @@ class BatchPlan:
                     if len(matrix) > wanted:
                         arrived[lane].appendleft(matrix[wanted:])
                     parts.append(matrix[:wanted])
-                    wanted -= len(parts[-1])
+                    wanted, count = wanted - len(parts[-1]), count + len(parts[-1])
                 if real < stop - start:
                     parts.append(padding[: stop - start - real])
             parts.append(padding[sum(map(len, parts)) :])
-            yield Records(np.concatenate(parts))
+            yield Records(np.concatenate(parts)), count
 
     def _lanes(self, rank: int) -> range:
         return range(rank * LANES // self.worker_count, (rank + 1) * LANES // self.worker_count)
@@ -119,17 +122,17 @@ class BatchPlan:
     def _position(self, lane: int) -> int:
         return lane * self.batch_size // LANES
 
-    def _span(self, lane: int) -> range:
-        """The lane's part of the epoch's stream. The last lanes fall short, and are padded."""
+    def _span(self, lane: int, first_step: int) -> range:
+        """The rest of the lane's part of the epoch's stream. The last lanes fall short, and are padded."""
         start, stop = (min(self._position(edge) * self.steps, self.rows) for edge in (lane, lane + 1))
-        return range(start, stop)
+        return range(start + first_step * (self._position(lane + 1) - self._position(lane)), stop)
 
-    def _stretches(self, epoch: int) -> list[Stretch]:
+    def _stretches(self, epoch: int, first_step: int) -> list[Stretch]:
         order = np.random.default_rng(seed_of("blocks", self.seed, epoch)).permutation(len(self.blocks))
         ends = np.cumsum([self.blocks[index].rows for index in order])
         by_first_step = []
         for lane in self._lanes(self.rank):
-            span, per_step = self._span(lane), self._position(lane + 1) - self._position(lane)
+            span, per_step = self._span(lane, first_step), self._position(lane + 1) - self._position(lane)
             row = span.start
             while row < span.stop:
                 place = int(np.searchsorted(ends, row, side="right"))

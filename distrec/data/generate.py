@@ -121,7 +121,7 @@ def _config(folder: str) -> dict:
 
 def _clear(folder: str) -> None:
     """Make way for a new log, deleting only an earlier made-up one."""
-    if storage.filesystem(folder).isfile(folder):
+    if storage.is_file(folder):
         raise InputError(f"{folder} is a file. Give a folder.")
     taken = sorted(
         {"config.yaml", "users.parquet", "items.parquet", "clicks"} & set(storage.names_in(folder))

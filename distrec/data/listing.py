@@ -15,12 +15,12 @@ def list_files(path: str) -> dict[str, dict[str, Any]]:
     """Each file's path, with what its filesystem says of it."""
     disk, scheme = storage.filesystem(path), "" if storage.is_local(path) else "s3://"
     given = path.removeprefix(scheme)
-    if disk.isfile(path):
+    if storage.is_file(path):
         return {path: disk.info(path)}
-    matches = {given: {"type": "directory"}} if disk.exists(path) else disk.glob(path, detail=True)
+    matches = {given: {"type": "directory"}} if storage.exists(path) else disk.glob(path, detail=True)
     found: dict[str, dict[str, Any]] = {}
     for match, info in matches.items():
-        found |= disk.find(match, detail=True) if disk.isdir(match) else {match: info}
+        found |= disk.find(match, detail=True) if storage.is_folder(scheme + match) else {match: info}
     for pattern, name in _TABLE_FORMATS.items():
         if any(fnmatch(file, pattern) for file in found):
             raise InputError(

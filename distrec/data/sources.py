@@ -19,6 +19,11 @@ class Sources:
     vectors: dict[str, list[File]]
 
     @property
+    def some_paths(self) -> list[str]:
+        """The first and the last file of each part, which tasks on any node must be able to read."""
+        return [file.path for files in self.parts.values() for file in (files[0], files[-1])]
+
+    @property
     def versions(self) -> list[tuple[str, str]]:
         groups = [*self.parts.values(), *self.side_tables.values(), *self.vectors.values()]
         return [(file.path, file.version) for files in groups for file in files]

@@ -18,6 +18,9 @@ from distrec.features.track_records import FOLDS, TrackRecord, record_keys
 from distrec.features.values import Values, read_values
 from distrec.hashing import random_bits
 
+# Records with more keys than this are added up in single precision, which halves their memory.
+MOST_DOUBLE_KEYS = 1 << 20
+
 
 @dataclass(frozen=True)
 class Folding:
@@ -110,7 +113,8 @@ class RecordPlan:
         """The encoder with the records added, and what training rows must take out of them again."""
         rows, labels = 0, Labels()
         sums: dict[str, np.ndarray] = {
-            name: np.zeros((size * FOLDS, 2)) for name, (size, _) in self.records.items()
+            name: np.zeros((size * FOLDS, 2), np.float64 if size <= MOST_DOUBLE_KEYS else np.float32)
+            for name, (size, _) in self.records.items()
         }
         for tally in tallies:
             rows, labels = rows + tally.rows, labels + tally.labels
@@ -121,9 +125,10 @@ class RecordPlan:
         layout, codings = encoder.layout, dict(encoder.codings)
         by_name = {field.name: field for field in layout.fields}
         for name, (size, columns) in self.records.items():
-            sums[name][:, 1] -= labels.mean * sums[name][:, 0]
+            for some in np.array_split(sums[name], 1 + size // MOST_DOUBLE_KEYS):
+                some[:, 1] -= labels.mean * some[:, 0]
             sums[name] *= rows / labels.weight
-            sums[name] = sums[name].astype(np.float32).reshape(size, FOLDS, 2)
+            sums[name] = sums[name].astype(np.float32, copy=False).reshape(size, FOLDS, 2)
             clicks = encoder.config.task == "click"
             codings[name] = TrackRecord(sums[name].sum(1), labels.mean, labels.deviation or 1.0, clicks)
             parents = [by_name[column] for column in columns]

@@ -35,7 +35,9 @@ class PlainTables:
             step(*tensors, self._optimiser.learning_rate, self._optimiser.epsilon)
 
     def parts(self) -> Iterator[Part]:
-        return (Part(spec, 0, weights) for spec, weights in zip(self.specs, self._weights, strict=True))
+        return (
+            Part(spec, 0, *own) for spec, *own in zip(self.specs, self._weights, self._squares, strict=True)
+        )
 
 
 def step_on_any_device(

@@ -79,11 +79,13 @@ class _Collection:
         return {name: found[name].values() for name in names}
 
     def parts(self) -> Iterator[Part]:
-        state = self.module.state_dict()
+        weights, states = self.module.state_dict(), self.module.fused_optimizer.state_dict()["state"]
         for spec in self.specs:
-            for shard in state[f"embeddings.{_name(spec)}.weight"].local_shards():
+            key = f"embeddings.{_name(spec)}.weight"
+            for place, shard in enumerate(weights[key].local_shards()):
                 if len(shard.tensor):
-                    yield Part(spec, shard.metadata.shard_offsets[0], shard.tensor.detach())
+                    squares = states[key][f"{_name(spec)}.momentum1"].local_shards()[place].tensor
+                    yield Part(spec, shard.metadata.shard_offsets[0], shard.tensor.detach(), squares.view(-1))
 
     def _plan(
         self, module: EmbeddingCollection, sharder: EmbeddingCollectionSharder, workers: Workers

@@ -48,6 +48,8 @@ class Part:
     spec: TableSpec
     start: int
     rows: torch.Tensor
+    squares: torch.Tensor
+    """Adagrad's sum for each row."""
 
 
 class Tables(Protocol):

@@ -55,7 +55,7 @@ def load(run: storage.PathLike) -> TrainedModel:
     with reading_bundle(folder):
         model = _kind(config)(config, manifest, copy.folder if copy else folder)
     _check_unchanged(folder, stamp)
-    model.reload = (_load_once, (folder, stamp))
+    model.folder, model.reload = folder, (_load_once, (folder, stamp))
     if copy:
         weakref.finalize(model, copy.release)
     return model

@@ -19,7 +19,7 @@ from distrec.features.columns import picked
 from distrec.inference.recommender import Fresh
 from distrec.inference.seen import write_seen
 from distrec.inference.trained import Encoded, TrainedModel
-from distrec.inference.weights import load_weights, save_weights
+from distrec.inference.weights import TABLES, load_weights, save_weights
 from distrec.models.ranking import OTHER_SIDE, build_side
 from distrec.models.ranking.base import Side
 from distrec.models.ranking.confidence import Confidence
@@ -53,11 +53,6 @@ def save_side(prior: Side, factors: torch.Tensor, folder: str) -> None:
         np.save(file, factors.numpy())
 
 
-def restore_side(prior: Side, factors: torch.Tensor, folder: str) -> None:
-    load_weights(prior, folder)
-    factors.copy_(torch.from_numpy(_read_factors(folder)))
-
-
 class FactorisedModel(TrainedModel):
     block = FACTOR_BLOCK
 
@@ -73,7 +68,7 @@ class FactorisedModel(TrainedModel):
                 config, self.encoder.layout, side, self.catalogues[other].trained
             )
             load_weights(prior.requires_grad_(False), f"{folder}/{side}")
-            self._tables[side] = map_tables(prior.input_specs, f"{folder}/{side}/tables")
+            self._tables[side] = map_tables(prior.input_specs, f"{folder}/{side}/{TABLES}")
         self._encoders = {side: self.encoder.of_side(side) for side in config.entities}
 
     @staticmethod
@@ -82,18 +77,9 @@ class FactorisedModel(TrainedModel):
         directory, saved = prepared.directory, storage.read_json(f"{weights_folder}/{_CALIBRATION}")
         calibration = Calibration.of(saved)
         for side, other in OTHER_SIDE.items():
-            source, target = f"{weights_folder}/{side}", f"{folder}/{side}"
-            prior = build_side(config, prepared.layout, side, directory.trained[other])
-            load_weights(prior, source)
-            save_weights(prior, target)
-            join_parts(prior.input_specs, source, f"{target}/tables")
-            factors = _read_factors(source)[: directory.catalogue(side).listed]
-            if side == "item":
-                factors[directory.trained[side] :] *= calibration.new_item_scale
-            else:
-                factors += calibration.popularity * prior.mean.numpy()
-            with storage.open_file(f"{target}/{_FACTORS}", "wb") as file:
-                np.save(file, factors)
+            storage.copy(f"{weights_folder}/{side}", f"{folder}/{side}")
+            specs = build_side(config, prepared.layout, side, directory.trained[other]).input_specs
+            join_parts(specs, f"{weights_folder}/{side}-{TABLES}", f"{folder}/{side}/{TABLES}")
         write_seen(
             directory,
             lambda pairs: calibration.confidence.extra(pairs.weights * (pairs.parts == 0), pairs.ages),
@@ -185,8 +171,3 @@ def _merged(rows: np.ndarray, items: np.ndarray, values: np.ndarray, how: np.ufu
     how.at(merged, inverse, values)
     order = np.lexsort((firsts, rows[firsts]))
     return rows[firsts[order]], items[firsts[order]], merged[order]
-
-
-def _read_factors(folder: str) -> np.ndarray:
-    with storage.open_file(f"{folder}/{_FACTORS}") as file:
-        return np.load(file)

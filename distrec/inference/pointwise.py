@@ -17,7 +17,7 @@ from distrec.features.layout import UNKNOWN
 from distrec.inference.recommender import Fresh
 from distrec.inference.seen import write_seen
 from distrec.inference.trained import Encoded, TrainedModel
-from distrec.inference.weights import WEIGHTS, load_weights, save_weights
+from distrec.inference.weights import TABLES, WEIGHTS, load_weights, save_weights
 from distrec.models import build_model
 from distrec.models.base import Model
 from distrec.models.scorer import SCORING_ROWS, Scale, Scorer, probabilities
@@ -39,7 +39,7 @@ class PointwiseModel(TrainedModel):
         super().__init__(config, folder)
         model = build_model(self.encoder.layout, config.model).eval().requires_grad_(False)
         load_weights(model, folder)
-        tables = map_tables(model.table_specs(), f"{folder}/tables")
+        tables = map_tables(model.table_specs(), f"{folder}/{TABLES}")
         imputer = Imputer(self.encoder.layout, safetensors.numpy.load_file(f"{folder}/{_IMPUTATION}"))
         self.scorer = Scorer(model, tables, Scale(**manifest["scale"]), torch.device("cpu"), imputer)
 
@@ -49,7 +49,9 @@ class PointwiseModel(TrainedModel):
         for name in (WEIGHTS, _IMPUTATION):
             storage.copy(f"{weights_folder}/{name}", f"{folder}/{name}")
         join_parts(
-            build_model(prepared.layout, config.model).table_specs(), weights_folder, f"{folder}/tables"
+            build_model(prepared.layout, config.model).table_specs(),
+            f"{weights_folder}/{TABLES}",
+            f"{folder}/{TABLES}",
         )
         write_seen(prepared.directory, None, f"{folder}/catalogue/seen.arrow")
         return {"scale": asdict(Scale.of(config, prepared.labels))}

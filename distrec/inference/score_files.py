@@ -22,16 +22,15 @@ _MARK = {b"written_by": b"distrec"}
 
 def check_replaceable(target: str, inputs: list[str]) -> None:
     """Earlier scores are replaced, and nothing else is."""
-    disk = storage.filesystem(target)
-    if disk.exists(target) and disk.isdir(target) == _is_one_file(target):
+    if storage.exists(target) and storage.is_folder(target) == _is_one_file(target):
         raise InputError(f"{target} exists. An output is one file if it ends in .parquet, and else a folder.")
     paths = [target] if _is_one_file(target) else [f"{target}/{name}" for name in storage.names_in(target)]
     for path in paths:
         if path in inputs:
             raise InputError(f"{path} is among the rows to score. Give another output.")
         if (
-            disk.exists(path)
-            and (disk.isdir(path) or disk.size(path))
+            storage.exists(path)
+            and (storage.is_folder(path) or storage.filesystem(path).size(path))
             and not (_holds_scores(path) and path in (target, f"{target}/{PART}"))
         ):
             raise InputError(f"{path} exists and is not distrec's scores. Remove it, or give another output.")

@@ -31,6 +31,8 @@ class Encoded:
 
 
 class TrainedModel(Scoring, ABC):
+    folder: str
+    """Where it was loaded from."""
     reload: tuple[Callable, tuple]
     """How another process gets this model. That is what is pickled, and not the weights."""
 

@@ -5,7 +5,7 @@ from torch import nn
 
 from distrec import storage
 
-WEIGHTS = "weights.safetensors"
+WEIGHTS, TABLES = "weights.safetensors", "tables"
 
 
 def save_weights(model: nn.Module, folder: str) -> None:

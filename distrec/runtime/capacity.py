@@ -1,39 +1,74 @@
 """Fitting workers into what a Ray cluster has, or can grow to have."""
 
-import ray
-from ray._private.state import state
+from dataclasses import dataclass
 
 from distrec.config import Cluster
 from distrec.errors import InputError
+from distrec.runtime.nodes import NO_LIMIT, Kinds, node_kinds
+from distrec.training.memory_plan import GB, MemoryPlan
 
 # Past eight threads a step gains little. Half a CPU lets a laptop try out more workers than it has cores.
 CPU_CHOICES = (8, 6, 4, 3, 2, 1, 0.5)
-_NO_LIMIT = 1 << 20
 
 
-def cpus_per_worker(cluster: Cluster) -> float:
+@dataclass(frozen=True)
+class Seats:
+    """What each worker reserves."""
+
+    cpus: float
+    memory: int
+    copies: int
+    """How many such groups of workers can run side by side."""
+
+    @property
+    def threads(self) -> int:
+        return max(int(self.cpus), 1)
+
+    @property
+    def resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"memory": self.memory} if self.memory else {})
+
+
+def find_seats(
+    cluster: Cluster, plan: MemoryPlan | None = None, copies: int = 1, kinds: Kinds | None = None
+) -> Seats:
     """The most CPUs that each worker can be given. Stops if Ray would wait for ever to place them."""
-    kinds = _node_kinds()
+    kinds, memory = kinds or node_kinds(), plan.host_bytes if plan else 0.0
+    copies = max(min(copies, room(kinds, cluster.gpu, 1, memory) // cluster.workers), 1)
     for cpus in CPU_CHOICES:
-        room = sum(
-            count * min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if cluster.gpu else _NO_LIMIT)
-            for node, count in kinds
-        )
-        if room >= cluster.workers:
-            return cpus
+        if room(kinds, cluster.gpu, cpus, memory) >= cluster.workers * copies:
+            # Ray sets part of each node aside for its object store, which distrec leaves almost empty.
+            share = min((node["memory"] / _bytes(node) for node, _ in kinds if "memory" in node), default=0)
+            return Seats(cpus, int(memory * share), copies)
+    most = room(kinds, cluster.gpu, CPU_CHOICES[-1], 0)
+    if plan and most >= cluster.workers:
+        fitting = room(kinds, cluster.gpu, CPU_CHOICES[-1], memory)
+        largest = max(_bytes(node) for node, _ in kinds if node.get("CPU"))
+        raise plan.refusal(memory, f"nodes of up to {largest / GB:.1f} GB have room for {fitting} such")
     unit = "GPU" if cluster.gpu else "CPU"
     have = sum(count * node.get(unit, 0) for node, count in kinds)
-    cure = "Lower cluster.workers" if room else "Set cluster.gpu=false" if cluster.gpu else "Add nodes"
+    cure = "Lower cluster.workers" if most else "Set cluster.gpu=false" if cluster.gpu else "Add nodes"
     raise InputError(
         f"cluster.workers is {cluster.workers}, but the cluster's {have:g} {unit}s "
-        f"have room for {room:g}. {cure}."
+        f"have room for {most}. {cure}."
     )
 
 
-def _node_kinds() -> list[tuple[dict[str, float], int]]:
-    """The resources of each kind of node, and how many there can be."""
-    autoscaling = state.get_cluster_config()
-    if autoscaling and autoscaling.node_group_configs:
-        groups = autoscaling.node_group_configs
-        return [(dict(it.resources), _NO_LIMIT if it.max_count < 0 else it.max_count) for it in groups]
-    return [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+def room(kinds: Kinds, gpu: bool, cpus: float, memory: float) -> int:
+    """How many workers fit."""
+    return sum(
+        count
+        * int(
+            min(
+                node.get("CPU", 0) // cpus,
+                node.get("GPU", 0) if gpu else NO_LIMIT,
+                _bytes(node) // (memory or 1),
+            )
+        )
+        for node, count in kinds
+    )
+
+
+def _bytes(node: dict[str, float]) -> float:
+    """A kind of node that has yet to start may not state its memory."""
+    return node.get("memory", 1e18) + node.get("object_store_memory", 0)

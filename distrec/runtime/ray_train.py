@@ -1,138 +1,136 @@
-"""Running the training loop in Ray Train workers, and hearing from them."""
+"""Running a job in Ray Train workers, and starting them again when one is lost."""
 
 import logging
-import os
-import socket
 import threading
 import time
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow.fs
 import ray
 import ray.train
 import ray.train.torch
-import torch
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.collective import broadcast_from_rank_zero
-from ray.util.queue import Queue
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2.api.config import FailureConfig
 
 from distrec import storage
-from distrec.config import Cluster
-from distrec.errors import InputError
+from distrec.errors import InputError, Stopped
 from distrec.progress import Progress
-from distrec.runtime.ray_data import stream_to_worker
-from distrec.training.fit import fit
+from distrec.runtime.capacity import Seats, find_seats
+from distrec.runtime.mailbox import Mailbox
+from distrec.runtime.nodes import node_kinds, on_node
+from distrec.runtime.ray_worker import OwnRendezvous, work
+from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
-from distrec.workers import Workers
+from distrec.training.memory_plan import MemoryPlan
 
-SECONDS_BETWEEN_UPDATES = 0.5
-SECONDS_TO_STOP = 10
+SECONDS_BETWEEN_COLLECTIONS, SECONDS_TO_STOP = 0.1, 10
+SECONDS_TO_AWAIT_A_NODE = 60
+# A job gives up when it has lost its workers this often with no new checkpoint in between.
+MOST_FAILURES_IN_A_ROW = 4
 
 
-def fit_on_ray(cluster: Cluster, cpus: float, job: Job, progress: Progress) -> dict[str, Any]:
+def fit_on_ray(job: Job, progress: Progress, seats: Seats | None = None) -> dict[str, Any]:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    folder = job.weights_folder.rsplit("/", 1)[0]
+    assert job.config.cluster
+    seats = seats or find_seats(job.config.cluster, MemoryPlan.of(job.config, job.prepared))
+    running, failures, reached = job, 0, latest_position(job.folder)
+    while True:
+        try:
+            return _attempt(running, seats, progress)
+        except ray.train.TrainingFailedError as error:
+            if progress.asked_to_stop():
+                raise Stopped from None
+            if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+                progress.note("Waiting for the cluster to have room for the workers.")
+            else:
+                before, reached = reached, latest_position(job.folder)
+                if (failures := 1 + failures * (reached == before)) == MOST_FAILURES_IN_A_ROW:
+                    raise OSError(f"Workers were lost {failures} times in a row. Ray says: {error}") from None
+                progress.note("A worker was lost. Starting again from the last checkpoint.")
+        running, seats = _reseated(job, seats.copies, progress)
+
+
+def ray_storage(folder: str) -> dict[str, Any]:
+    """Where Ray Train and Tune keep their own notes, through the same S3 client as all else."""
     remote = None if storage.is_local(folder) else pyarrow.fs.FSSpecHandler(storage.filesystem(folder))
-    mailbox, outcome = Queue(actor_options={"num_cpus": 0}), {}
+    return {
+        "name": "ray",
+        "storage_path": folder.removeprefix("s3://"),
+        "storage_filesystem": remote and pyarrow.fs.PyFileSystem(remote),
+    }
+
+
+def _attempt(job: Job, seats: Seats, progress: Progress) -> dict[str, Any]:
+    assert job.config.cluster
+    mailbox: Any = ray.remote(Mailbox).options(**on_node()).remote()
+    storage.remove(f"{job.folder}/ray")  # Ray Train would take its old notes for a run to restore.
     trainer = ray.train.torch.TorchTrainer(
-        _work,
-        train_loop_config={"job": job, "mailbox": mailbox, "threads": max(int(cpus), 1), "gpu": cluster.gpu},
-        torch_config=_OwnRendezvous(),
+        work,
+        train_loop_config={"job": job, "mailbox": mailbox, "threads": seats.threads},
+        torch_config=OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=cluster.workers, use_gpu=cluster.gpu, resources_per_worker={"CPU": cpus}
+            num_workers=job.config.cluster.workers,
+            use_gpu=job.config.cluster.gpu,
+            resources_per_worker=seats.resources,
         ),
         run_config=ray.train.RunConfig(
-            name="ray",
-            storage_path=folder.removeprefix("s3://"),
-            storage_filesystem=remote and pyarrow.fs.PyFileSystem(remote),
+            **ray_storage(job.folder), failure_config=FailureConfig(controller_failure_limit=0)
         ),
     )
     progress.stage("Starting workers", 1)
     # In the main thread, Ray Train would take over Ctrl-C and exit as if all were well.
     running: Future[object] = Future()
-    threading.Thread(target=_fit, args=(trainer, running, mailbox), daemon=True).start()
+    threading.Thread(target=_fit, args=(trainer, running), daemon=True).start()
+    outcome: dict[str, Any] = {}
     try:
-        while message := mailbox.get():
-            subject, *content = message
-            if subject in ("metrics", "error"):
-                outcome[subject] = content[0]
-            else:
-                getattr(progress, subject)(*content)
+        over = False
+        while not over:
+            over = bool(wait([running], SECONDS_BETWEEN_COLLECTIONS).done)
+            for subject, *content in ray.get(mailbox.collect.remote(progress.asked_to_stop())):
+                if subject in ("metrics", "error"):
+                    outcome.setdefault(subject, content[0])
+                else:
+                    getattr(progress, subject)(*content)
     finally:
-        mailbox.shutdown(force=True)  # If the run was interrupted, the workers stop at their next message.
+        ray.kill(mailbox)  # If the run was interrupted, the workers stop at their next message.
         wait([running], SECONDS_TO_STOP)
     if "error" in outcome:
-        raise InputError(outcome["error"])
-    running.result()
+        raise outcome["error"]
+    if "metrics" not in outcome:
+        running.result()
     return outcome["metrics"]
 
 
-def _fit(trainer: ray.train.torch.TorchTrainer, running: Future[object], mailbox: Queue) -> None:
+def _fit(trainer: ray.train.torch.TorchTrainer, running: Future[object]) -> None:
     try:
         running.set_result(trainer.fit())
     except BaseException as error:
         running.set_exception(error)
-    with suppress(Exception):  # After an interruption nobody is listening.
-        mailbox.put(None)
 
 
-class _ProgressByMail(Progress):
-    def __init__(self, mailbox: Queue) -> None:
-        self._mailbox, self._sent_at = mailbox, 0.0
-
-    def stage(self, name: str, total: int) -> None:
-        self._mailbox.put(("stage", name, total))
-
-    def reached(self, done: int) -> None:
-        if time.monotonic() - self._sent_at > SECONDS_BETWEEN_UPDATES:
-            self._mailbox.put(("reached", done))
-            self._sent_at = time.monotonic()
-
-    def note(self, text: str) -> None:
-        self._mailbox.put(("note", text))
-
-
-def _work(settings: dict[str, Any]) -> None:
-    context, mailbox = ray.train.get_context(), settings["mailbox"]
-    torch.set_num_threads(settings["threads"])
-    device = ray.train.torch.get_device() if settings["gpu"] else torch.device("cpu")
-    workers = Workers(context.get_world_rank(), context.get_world_size(), device)
-    if workers.count > 1:
-        os.environ["LOCAL_WORLD_SIZE"] = str(context.get_local_world_size())  # TorchRec plans by it.
-        _join_process_group(workers)
-    try:
-        progress = _ProgressByMail(mailbox) if workers.rank == 0 else Progress()
-        metrics = fit(settings["job"], workers, stream_to_worker, progress)
-    except InputError as error:
-        mailbox.put(("error", str(error)))
-        raise
-    if workers.count > 1:
-        dist.destroy_process_group()
-    if workers.rank == 0:
-        mailbox.put(("metrics", metrics))
-
-
-def _join_process_group(workers: Workers) -> None:
-    """As Ray Train would, except that torch's store listens on the node's address, not on every one."""
-    address, handle = None, None
-    if workers.rank == 0:
-        host = ray.util.get_node_ip_address()
-        server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        address, handle = server.getsockname()[:2], server.detach()
-    host, port = broadcast_from_rank_zero(address)
-    store = dist.TCPStore(host, port, workers.count, is_master=workers.rank == 0, master_listen_fd=handle)
-    backend = "nccl" if workers.device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=workers.rank, world_size=workers.count)
-
-
-class _NoSetUp(Backend):
-    share_cuda_visible_devices = True  # NCCL needs to see the other GPUs of a node.
-
-
-class _OwnRendezvous(ray.train.torch.TorchConfig):
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _NoSetUp
+def _reseated(job: Job, copies: int, progress: Progress) -> tuple[Job, Seats]:
+    """All the workers if the nodes that are left have room, or soon get it; else as many as fit."""
+    assert job.config.cluster
+    wanted, deadline = job.config.cluster.workers, time.monotonic() + SECONDS_TO_AWAIT_A_NODE
+    while not progress.asked_to_stop():
+        kinds, patient = node_kinds(recheck=True), time.monotonic() < deadline
+        for count in range(wanted, wanted - 1 if patient else 0, -1):
+            cluster = job.config.cluster.model_copy(update={"workers": count})
+            config = job.config.model_copy(update={"cluster": cluster})
+            try:
+                seats = find_seats(cluster, MemoryPlan.of(config, job.prepared), copies, kinds)
+            except InputError:
+                continue
+            if count < wanted:
+                progress.note(
+                    f"The cluster now has room for {count} of the {wanted} workers. Going on with those."
+                )
+            return replace(job, config=config), seats
+        if not patient:
+            raise OSError(
+                "The nodes that are left have no room for the workers. The same command resumes the run."
+            )
+        time.sleep(2)
+    raise Stopped

@@ -29,14 +29,19 @@ class Sampler:
             "context": Masks(context, ratio * CONTEXT_FRACTION),
         }
         self._adaptive = settings.strategy == "adaptive" and bool(ratio and self._content)
-        self._stage = 0
+        self.stage: tuple[int, list[float]] = (0, [])
+        """The stage of adaptive sampling and its weights, which is all that it remembers."""
 
     def enter_stage(self, stage: int, importance_of: Callable[[list[int]], np.ndarray]) -> None:
         """At each new stage, adaptive sampling raises its ratio and asks what the model now relies on."""
-        if self._adaptive and stage != self._stage:
-            weights = weights_at(stage, importance_of(self._content))
-            self._masks["content"] = Masks(self._content, ratio_at(stage, self._settings.max_ratio), weights)
-            self._stage = stage
+        if self._adaptive and stage != self.stage[0]:
+            self.return_to(stage, weights_at(stage, importance_of(self._content)).tolist())
+
+    def return_to(self, stage: int, weights: list[float]) -> None:
+        self.stage = (stage, weights)
+        if stage:
+            ratio = ratio_at(stage, self._settings.max_ratio)
+            self._masks["content"] = Masks(self._content, ratio, np.array(weights))
 
     def hidden(self, step: int, positions: np.ndarray) -> np.ndarray:
         """Which fields [rows, fields] this step hides."""

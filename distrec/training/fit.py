@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import torch
+
 from distrec.data.tasks import TaskMap
 from distrec.progress import Progress
+from distrec.training.allocator import keep_freed_memory
 from distrec.training.gradient_loop import GradientLoop
 from distrec.training.job import Job
-from distrec.training.memory import keep_freed_memory
+from distrec.training.memory_plan import GB, MemoryPlan
 from distrec.training.ranking.alternating_loop import AlternatingLoop
 from distrec.workers import Workers
 
@@ -14,5 +17,9 @@ from distrec.workers import Workers
 def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> dict[str, Any]:
     """Train and evaluate. Every worker calls this, and gets the run's metrics."""
     keep_freed_memory()
+    if workers.device.type == "cuda":  # Only here is it known what kind of GPU the worker got.
+        plan, room = MemoryPlan.of(job.config, job.prepared), torch.cuda.mem_get_info(workers.device)[1]
+        if plan.gpu_bytes > room:
+            raise plan.refusal(plan.gpu_bytes, f"its GPU has {room / GB:.1f} GB")
     loop = AlternatingLoop if job.config.task == "ranking" else GradientLoop
     return loop(job, workers, task_map, progress).fit()

@@ -1,18 +1,18 @@
-"""What the workers are given, and what they report."""
+"""What the workers are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from distrec.config import Config
 from distrec.data.prepared import Prepared
+from distrec.storage import Claim
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
     prepared: Prepared
-    weights_folder: str
-    """Where the workers leave the best epoch's weights."""
-
-
-def speed_figures(rows: int, seconds: float, waited: float) -> dict[str, float]:
-    return {"train_s": seconds, "train_rows_per_s": rows / seconds, "data_wait_share": waited / seconds}
+    folder: str
+    """Where its checkpoints are. If it has one, the job goes on from there."""
+    claim: Claim = field(default_factory=Claim)
+    trial: bool = False
+    """A sweep's trial ends with its last epoch, and never sees the test rows."""

@@ -13,6 +13,7 @@ from distrec.data.records import Records
 from distrec.data.shards import first_rows
 from distrec.embeddings.choice import build_tables
 from distrec.embeddings.tables import RowWiseAdagrad, initialise, start_from
+from distrec.inference.weights import TABLES
 from distrec.models import build_model
 from distrec.models.blocks.batch import Batch, fetch, to_device
 from distrec.models.blocks.noise import Noise
@@ -24,6 +25,7 @@ from distrec.sampling.schedule import RAMP_STAGES, stage_at
 from distrec.training.losses import LOSSES
 from distrec.training.optimiser import DenseOptimiser
 from distrec.training.sparse_l2 import SparseL2
+from distrec.training.state import State
 from distrec.workers import Workers
 
 # Relevance is estimated on one row for this many that a stage trains on, within these bounds.
@@ -82,6 +84,12 @@ class Learner:
         self.tables.update(self._penalty.gradients(fetched))
         self.optimiser.step(step)
         return losses[0].detach()
+
+    def state(self) -> State:
+        buffers = {f"buffer {name}": it for name, it in self.model.named_buffers()}
+        return State(
+            self.optimiser.tensors() | buffers, {TABLES: self.tables}, samplers={"sampler": self._sampler}
+        )
 
     def _probe(self) -> Records:
         """This worker's share of a random sample of the training rows."""

@@ -53,6 +53,14 @@ class DenseOptimiser:
         self.average.lerp_(self.values, (AVERAGE_LEAN + 1) / (step + AVERAGE_LEAN + 1))
         gradient.zero_()
 
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {
+            "values": self.values,
+            "average": self.average,
+            "momentum": self._momentum,
+            "squares": self._squares,
+        }
+
     @contextmanager
     def using(self, values: torch.Tensor) -> Iterator[None]:
         """Put other values, such as the average, into the model for a while."""

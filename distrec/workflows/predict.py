@@ -17,7 +17,7 @@ from distrec.inference.bundle import load
 from distrec.inference.score_files import SCORE, as_written, check_replaceable, passed_schema, write_output
 from distrec.inference.trained import Encoded, TrainedModel
 from distrec.progress import Progress, show_progress
-from distrec.runtime import check_output_outlives_job, start_tasks
+from distrec.runtime.choice import check_output_outlives_job, start_tasks
 
 MOST_FEATURES_NAMED = 5
 ROWS_PER_TASK = 1 << 18
@@ -48,7 +48,10 @@ def predict(
     check_output_outlives_job(target)
     check_replaceable(target, [file.path for file in files])
     schema = passed_schema(files, passed, model.config).append(pa.field(SCORE, pa.float64()))
-    with show_progress(quiet) as progress, start_tasks(on_ray, progress) as ray_map:
+    with (
+        show_progress(quiet) as progress,
+        start_tasks(on_ray, [model.folder, files[0].path, files[-1].path], progress) as ray_map,
+    ):
         progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
         if ray_map:
             tasks = ray_map(partial(_score_all, model, schema), _shared_out(files))

@@ -16,7 +16,7 @@ from distrec.inference.request import Request
 from distrec.inference.score_files import SCORE, check_replaceable, passed_schema, write_output
 from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
-from distrec.runtime import check_output_outlives_job, start_tasks
+from distrec.runtime.choice import check_output_outlives_job, start_tasks
 
 Paths = storage.PathLike | Sequence[storage.PathLike]
 
@@ -56,7 +56,7 @@ def recommend(
     )
     recommender = Recommender(model, request)
     batches = request.batches(config, _entity_rows(model, "user", files["user"], ids[0]))
-    with show_progress(quiet) as progress, start_tasks(on_ray, progress) as ray_map:
+    with show_progress(quiet) as progress, start_tasks(on_ray, [model.folder], progress) as ray_map:
         count = sum(sum(file.row_groups) for file in files["user"]) or len(model.catalogues["user"])
         progress.stage("Recommending", count * min(k, recommender.candidates))
         written = write_output(target, schema, _counted((ray_map or map)(recommender, batches), progress))

@@ -6,42 +6,61 @@ from dataclasses import asdict
 from typing import Any
 
 from distrec import storage
-from distrec.config import Config, to_yaml
+from distrec.config import Config, flattened, to_yaml
 from distrec.data.prepared import Prepared, Size
 from distrec.data.sources import Sources
-from distrec.errors import InputError
+from distrec.errors import Diverged, InputError
 from distrec.hashing import seed_of
-from distrec.inference.bundle import FORMAT_VERSION, write_bundle
+from distrec.inference.bundle import FORMAT_VERSION, MANIFEST, write_bundle
+from distrec.training.checkpoints import LATEST, latest_position
 from distrec.training.defaults import resolve
+from distrec.training.job import Job
 
-RECORD = "run.json"
+RECORD, CURVES = "run.json", "tensorboard"
 _MARK: dict[str, Any] = {"written_by": "distrec"}
+SWEEP_FILES = ("best.yaml", "trials.csv", "trials.png")
 # The underscore keeps the shards from being read as input, should the run lie inside the data's folder.
-WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", "_prepared")
+WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", CURVES, "_prepared", *SWEEP_FILES)
+# Settings that do not change the model. A run may also be moved.
+_INCIDENTAL = ("output", "train.checkpoint_every", "train.mlflow")
+_FREE_ON_RESUMING = ("cluster", "train.device", "tune.parallel")
+_FREE_AFTER_DIVERGING = ("train.learning_rate", "train.table_learning_rate")
+
+
+def shaping_digest(config: Config, sources: Sources) -> str:
+    """Names all that the prepared shards depend on."""
+    shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
+    return _digest(FORMAT_VERSION, sources.versions, shaping, config.model.track_records)
 
 
 class RunFolder:
-    """`run.json` marks the folder as distrec's and names its run. `metrics.json` says that it is done."""
+    """`run.json` marks the folder as distrec's and names its run. `metrics.json` says that it is done.
 
-    def __init__(self, config: Config, sources: Sources) -> None:
-        self.path, self._config = config.output, config
-        self._data_digest = _digest(sources.versions)
-        shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
-        self._prepared_name = _digest(FORMAT_VERSION, sources.versions, shaping, config.model.track_records)
-        self.prepared = f"{self.path}/_prepared/{self._prepared_name}"
-        self._weights = f"{self.path}/checkpoints/best"
+    `checkpoints` has a `run.json` of its own: with --overwrite, it belongs to the run that is to come.
+    """
+
+    def __init__(self, config: Config, sources: Sources, claim: storage.Claim) -> None:
+        self.path, self._config, self._claim = config.output, config, claim
+        self._data_digest, self._prepared_name = _digest(sources.versions), shaping_digest(config, sources)
+        self.prepared, self.checkpoints = (
+            f"{self.path}/_prepared/{self._prepared_name}",
+            f"{self.path}/checkpoints",
+        )
+
+    @property
+    def curves(self) -> str:
+        return f"{self.checkpoints if self._has_finished_run() else self.path}/{CURVES}"
 
     def finished_metrics(self, overwrite: bool) -> dict[str, Any] | None:
         """This run's metrics if it is done already. Stops if the folder holds anything else."""
-        names = storage.names_in(self.path)
-        record = self._read_record() if RECORD in names else None
+        names, record = storage.names_in(self.path), _read_record(self.path)
         if record is None:
             for name in {*WRITTEN, RECORD} & set(names):
                 raise InputError(f"output: distrec did not write {self.path}/{name}. Give another folder.")
         if overwrite or not record or "config" not in record:
             return None
         finished = "metrics.json" in names
-        if change := self._change_since(record, finished):
+        if change := self._change_since(record, () if finished else _FREE_ON_RESUMING):
             raise InputError(
                 f"{self.path} holds another run: {change}. Give another output, or --overwrite to replace it."
             )
@@ -60,7 +79,8 @@ class RunFolder:
             storage.remove(self.prepared)
             yield self.prepared
         except BaseException:
-            with suppress(OSError):
+            with suppress(OSError, InputError):
+                self._claim.confirm()
                 storage.remove(self.prepared)
                 if fresh:
                     for name in ("_prepared", RECORD):
@@ -68,62 +88,88 @@ class RunFolder:
             raise
 
     @contextmanager
-    def training(self, resolved: Config, prepared: Prepared) -> Iterator[str]:
-        """Gives the folder for weights. An earlier finished run stays whole until `finish` replaces it."""
-        checkpoints = f"{self.path}/checkpoints"
-        storage.remove(checkpoints)
-        if not storage.exists(f"{self.path}/metrics.json"):
-            self._describe(resolved, prepared)
+    def training(self, resolved: Config, prepared: Prepared, overwrite: bool) -> Iterator[Job]:
+        """The job, with its own checkpoints if it has any. An earlier finished run stays whole meanwhile."""
+        self._claim.confirm()
+        earlier = _read_record(self.checkpoints)
+        if (
+            not earlier
+            or self._change_since(earlier, _FREE_ON_RESUMING)
+            or (overwrite and earlier.get("diverged"))
+        ):
+            storage.remove(self.checkpoints)
+            storage.remove(self.curves)
+        self._begin(resolved, prepared)
         try:
-            yield self._weights
-        except InputError:
-            if not storage.exists(f"{self.path}/metrics.json"):  # A corrected config may take its place.
-                storage.write_json(f"{self.path}/{RECORD}", _MARK)
+            yield Job(resolved, prepared, self.checkpoints, self._claim)
+        except InputError as error:
+            with suppress(OSError, InputError):
+                self._claim.confirm()
+                if {LATEST, "trials"} & set(storage.names_in(self.checkpoints)):
+                    self._begin(resolved, prepared, diverged=isinstance(error, Diverged))
+                else:
+                    storage.remove(self.checkpoints)
+                    if not self._has_finished_run():  # A corrected config may take its place.
+                        storage.write_json(f"{self.path}/{RECORD}", _MARK)
             raise
-        finally:
-            with suppress(OSError):
-                storage.remove(checkpoints)
 
-    def finish(self, resolved: Config, prepared: Prepared, metrics: dict[str, Any]) -> None:
-        staged = f"{self.path}/checkpoints/model"
-        write_bundle(resolved, prepared, self._weights, staged)
-        for name in ("metrics.json", "model"):
+    def finish(self, resolved: Config, job: Job, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
+        """Put the job's model in place of any earlier one, and clear the checkpoints away."""
+        staged, position, curves = f"{self.checkpoints}/model", latest_position(job.folder), self.curves
+        assert position
+        storage.remove(staged)
+        write_bundle(job.config, job.prepared, f"{job.folder}/{position.best}", staged)
+        storage.flush_to_disk(staged)
+        self._claim.confirm()
+        for name in ("metrics.json", f"model/{MANIFEST}", "model", *SWEEP_FILES):
             storage.remove(f"{self.path}/{name}")
-        self._describe(resolved, prepared)
-        storage.move(staged, f"{self.path}/model")
+        self._describe(resolved, job.prepared.size)
+        storage.move(staged, f"{self.path}/model", last=MANIFEST)
+        if curves != self.curves:
+            storage.remove(self.curves)
+            if storage.exists(curves):
+                storage.move(curves, self.curves)
+        for name, content in files.items():
+            storage.write_bytes(f"{self.path}/{name}", content)
         storage.write_json(f"{self.path}/metrics.json", metrics)
+        storage.remove(f"{self.checkpoints}/{RECORD}")
+        storage.remove(self.checkpoints)
         for name in set(storage.names_in(f"{self.path}/_prepared")) - {self._prepared_name}:
             storage.remove(f"{self.path}/_prepared/{name}")
 
-    def _describe(self, resolved: Config, prepared: Prepared) -> None:
-        record = {"data": self._data_digest, "size": asdict(prepared.size), "config": resolved.model_dump()}
-        storage.write_json(f"{self.path}/{RECORD}", _MARK | record)
+    def _has_finished_run(self) -> bool:
+        return storage.exists(f"{self.path}/metrics.json")
+
+    def _begin(self, resolved: Config, prepared: Prepared, diverged: bool = False) -> None:
+        storage.write_json(f"{self.checkpoints}/{RECORD}", self._record(resolved, prepared.size, diverged))
+        if not self._has_finished_run():
+            self._describe(resolved, prepared.size, diverged)
+
+    def _describe(self, resolved: Config, size: Size, diverged: bool = False) -> None:
+        storage.write_json(f"{self.path}/{RECORD}", self._record(resolved, size, diverged))
         storage.write_bytes(f"{self.path}/config.yaml", to_yaml(resolved).encode())
 
-    def _read_record(self) -> dict[str, Any] | None:
-        with suppress(ValueError):
-            record = storage.read_json(f"{self.path}/{RECORD}")
-            if isinstance(record, dict) and _MARK.items() <= record.items():
-                return record
-        return None
+    def _record(self, resolved: Config, size: Size, diverged: bool) -> dict[str, Any]:
+        record = {"data": self._data_digest, "size": asdict(size), "config": resolved.model_dump()}
+        return _MARK | record | {"diverged": diverged}
 
-    def _change_since(self, record: dict[str, Any], finished: bool) -> str | None:
-        # A run may be moved, and an unfinished one may go on with other workers.
-        ignored = {"output"} if finished else {"output", "cluster"}
-        before = _flat(Config.model_validate(record["config"]).model_dump(exclude=ignored))
-        now = _flat(resolve(self._config, Size(**record["size"])).model_dump(exclude=ignored))
+    def _change_since(self, record: dict[str, Any], free: tuple[str, ...]) -> str | None:
+        ignored = (*_INCIDENTAL, *free, *(_FREE_AFTER_DIVERGING if record["diverged"] else ()))
+        before = flattened(Config.model_validate(record["config"]).model_dump())
+        now = flattened(resolve(self._config, Size(**record["size"])).model_dump())
         for key in now | before:
-            if before.get(key) != now.get(key):
+            if before.get(key) != now.get(key) and not key.startswith(ignored):
                 return f"its {key} is {before.get(key)}, not {now.get(key)}"
         return None if record["data"] == self._data_digest else "the data files have changed since"
 
 
+def _read_record(folder: str) -> dict[str, Any] | None:
+    with suppress(ValueError, FileNotFoundError, IsADirectoryError):
+        record = storage.read_json(f"{folder}/{RECORD}")
+        if isinstance(record, dict) and _MARK.items() <= record.items():
+            return record
+    return None
+
+
 def _digest(*content: Any) -> str:
     return f"{seed_of(repr(content)):016x}"
-
-
-def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat

@@ -1,6 +1,8 @@
 """From a config to a finished run."""
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from distrec import storage
@@ -9,10 +11,25 @@ from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, show_progress
-from distrec.runtime import check_output_outlives_job, start_runtime
+from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
+from distrec.workflows.curves import require_mlflow
 from distrec.workflows.run_folder import RunFolder
+from distrec.workflows.watching import watching
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The job whose model the run keeps."""
+
+    job: Job
+    metrics: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    """More to write into the run's folder."""
+
+
+Search = Callable[[Job, Sources, Progress], Choice]
 
 
 def train(
@@ -22,35 +39,38 @@ def train(
 
     `config` is a YAML file's path or a mapping, and each override is `key=value`.
     """
+    return carry_out(load_config(config, (*overrides, "tune=")), overwrite, quiet)
+
+
+def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None = None) -> dict[str, Any]:
     # All that can be refused quickly is refused before Ray starts and before anything is written.
-    checked = with_model_defaults(load_config(config, overrides))
-    check_output_outlives_job(checked.output)
-    sources = find_sources(checked)
-    with storage.exclusive(checked.output), show_progress(quiet) as progress:
-        return _train(checked, sources, overwrite, progress)
+    config = with_model_defaults(given)
+    check_output_outlives_job(config.output)
+    require_mlflow(config)
+    sources = find_sources(config)
+    with show_progress(quiet) as progress, storage.exclusive(config.output, progress.note) as claim:
+        run = RunFolder(config, sources, claim)
+        if metrics := run.finished_metrics(overwrite):
+            progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
+            return metrics
 
+        with start_runtime(config, [run.path, *sources.some_paths], progress, search is not None) as task_map:
+            began = time.perf_counter()
+            prepared = open_prepared(run.prepared)
+            if prepared is None:
+                with run.preparing() as folder:
+                    prepared = prepare(config, sources, folder, task_map, progress)
+            prepare_seconds = time.perf_counter() - began
+            sizes = ", ".join(f"{prepared.rows(part):,} {part}" for part in ("train", "valid", "test"))
+            unit = "Pairs" if config.task == "ranking" else "Rows"
+            progress.note(f"Prepared in {prepare_seconds:.1f} s. {unit}: {sizes}.")
 
-def _train(config: Config, sources: Sources, overwrite: bool, progress: Progress) -> dict[str, Any]:
-    run = RunFolder(config, sources)
-    if metrics := run.finished_metrics(overwrite):
-        progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
-        return metrics
-
-    with start_runtime(config, progress) as runtime:
-        began = time.perf_counter()
-        prepared = open_prepared(run.prepared)
-        if prepared is None:
-            with run.preparing() as folder:
-                prepared = prepare(config, sources, folder, runtime.task_map, progress)
-        prepare_seconds = time.perf_counter() - began
-        sizes = ", ".join(f"{prepared.rows(part):,} {part}" for part in ("train", "valid", "test"))
-        unit = "Pairs" if config.task == "ranking" else "Rows"
-        progress.note(f"Prepared in {prepare_seconds:.1f} s. {unit}: {sizes}.")
-
-        resolved = resolve(config, prepared.size)
-        with run.training(resolved, prepared) as weights_folder:
-            metrics = runtime.fit(Job(resolved, prepared, weights_folder), progress)
-            metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
-            run.finish(resolved, prepared, metrics)
-    progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
+            resolved = resolve(config, prepared.size)
+            with run.training(resolved, prepared, overwrite) as job:
+                choice = search(job, sources, progress) if search else Choice(job)
+                with watching(choice.job.config, run.curves, run.checkpoints, progress) as watch:
+                    metrics = watch.metrics = run_job(choice.job, watch) | choice.metrics
+                    metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
+                    run.finish(resolved, choice.job, metrics, choice.files)
+        progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
     return metrics

@@ -14,7 +14,8 @@ from distrec.config import ModelSettings
 from distrec.embeddings.tables import TableSpec
 from distrec.features.layout import Field
 from distrec.models.ranking.feeding import INPUT, OUTPUT, Feed
-from distrec.models.ranking.sources import Shape, Source
+from distrec.models.ranking.regression import AddUp
+from distrec.models.ranking.sources import Entities, Shape, Source
 
 Loss = Callable[[Feed], torch.Tensor]
 """Gives each entity's loss."""
@@ -45,11 +46,18 @@ class Side(nn.Module):
 
     def pulls(self, feed: Feed) -> torch.Tensor:
         """[entities, dim]. Only a side with sources is asked."""
-        return self.settings.pull * self.place(feed)
+        raise NotImplementedError
 
     def place(self, feed: Feed) -> torch.Tensor:
         """The factors [entities, dim] that the sources alone suggest."""
         return self.mean.expand(len(feed.entities), -1)
+
+    def follow(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
+        """At the start of an epoch, learn what has a closed form. Each worker brings its own entities."""
+
+    def learn_to_place(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
+        """The same, just before new entities are placed. Training does not depend on it."""
+        self.mean.copy_(_mean(factors, add_up))
 
 
 class Network(Side):
@@ -72,10 +80,13 @@ class Network(Side):
 
     def pulls(self, feed: Feed) -> torch.Tensor:
         """Towards the mean of what training shows it: the code with the entity's pairs, and that without."""
-        centre, of_pairs = self.place(feed), [source.name for source in self.sources if source.of_pairs]
+        centre, of_pairs = self.encode(feed), [source.name for source in self.sources if source.of_pairs]
         if of_pairs and self.cold_share:
-            centre = centre.lerp(self.place(feed.without(of_pairs)), self.cold_share)
-        return self.settings.pull * centre
+            centre = centre.lerp(self.encode(feed.without(of_pairs)), self.cold_share)
+        return self.settings.pull * self.scale * centre
+
+    def follow(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
+        self.scale.copy_((_mean(factors.norm(dim=1) ** 2, add_up) / factors.shape[1]).sqrt() + 1e-12)
 
     def place(self, feed: Feed) -> torch.Tensor:
         return self.scale * self.encode(feed)
@@ -106,3 +117,7 @@ class Ranker:
     @staticmethod
     def side(shape: Shape, settings: ModelSettings) -> Side:
         raise NotImplementedError
+
+
+def _mean(rows: torch.Tensor, add_up: AddUp) -> torch.Tensor:
+    return add_up(rows.sum(0)) / add_up(torch.tensor(len(rows)))

@@ -10,9 +10,13 @@ from distrec.config import ModelSettings
 from distrec.errors import InputError, did_you_mean
 from distrec.models.ranking.base import Loss, Network, Ranker, Side
 from distrec.models.ranking.feeding import Feed
+from distrec.models.ranking.regression import AddUp, Ridge
 from distrec.models.ranking.sequence import Recurrent
-from distrec.models.ranking.sources import HISTORY, PROFILE, Shape, Source
+from distrec.models.ranking.sources import HISTORY, PROFILE, Entities, Shape, Source
 from distrec.models.ranking.stacked import Stacked
+
+ALL_FEATURES = "all features"
+RIDGE_STRENGTH, RIDGE_SHARE = 15.0, 0.65
 
 
 class Fused(Network):
@@ -63,6 +67,26 @@ class Fused(Network):
         return torch.tanh(self.fission(phi))
 
 
+class Blended(Fused):
+    """A new entity goes between its code and a ridge regression on the same features.
+
+    The network finds how features combine, but is slow to learn weak linear effects. A blend beats both.
+    """
+
+    def __init__(self, shape: Shape, sources: dict[Source, list[int]], settings: ModelSettings) -> None:
+        super().__init__(shape, sources, settings)
+        fields = [field for source in sources if not source.of_pairs for field in source.fields]
+        self.sources.append(Source.of_features(ALL_FEATURES, fields))
+        self.ridge = Ridge(self.sources[-1], settings.dim, RIDGE_STRENGTH)
+
+    def place(self, feed: Feed) -> torch.Tensor:
+        return super().place(feed).lerp(self.ridge(feed.entities), RIDGE_SHARE)
+
+    def learn_to_place(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
+        super().learn_to_place(entities, factors, add_up)
+        self.ridge.fit(entities, factors, add_up)
+
+
 class DHA(Ranker):
     defaults: ClassVar = {"model.hidden": [64]}
     pull_share = 0.9
@@ -76,7 +100,9 @@ class DHA(Ranker):
             raise InputError(f"model.{shape.side}_sources: the side has no source {name!r}.{hint}")
         widths = {source: given.get(name, settings.hidden) for name, source in sources.items()}
         kept = {source: own for source, own in widths.items() if own}
-        return Fused(shape, kept, settings) if kept else Side(settings)
+        if not kept:
+            return Side(settings)
+        return (Fused if all(source.of_pairs for source in kept) else Blended)(shape, kept, settings)
 
 
 def _sources(shape: Shape, settings: ModelSettings) -> list[Source]:
@@ -86,7 +112,7 @@ def _sources(shape: Shape, settings: ModelSettings) -> list[Source]:
         sources.append(shape.pairs(HISTORY, settings.history))
     if profile := [field for field in shape.features if field.kind in ("category", "number")]:
         sources.append(Source.of_features(PROFILE, profile))
-    taken = {source.name for source in sources}
+    taken = {ALL_FEATURES, *(source.name for source in sources)}
     for field in shape.features:
         if field not in profile:
             name = f"{field.name} column" if field.name in taken else field.name

@@ -102,7 +102,8 @@ def feed(
 ) -> Feed:
     """With each column's `chances` to be a target, the feed is one to train on."""
     uses, places, sampled = {}, {}, {}
-    sources = sources if tables.specs else []  # A prior with no tables reads the entities by itself.
+    names = {spec.field.name for spec in tables.specs}
+    sources = [it for it in sources if INPUT.format(it.name) in names]  # A closed-form fit needs no table.
     for source in sources:
         columns, places[source.name], counts = _distinct(entities.entries[source.name])
         uses[INPUT.format(source.name)] = (columns, counts)

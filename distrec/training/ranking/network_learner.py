@@ -11,6 +11,7 @@ from distrec.embeddings.choice import build_tables
 from distrec.embeddings.tables import RowWiseAdagrad, initialise
 from distrec.features.layout import Layout
 from distrec.hashing import seed_of
+from distrec.inference.weights import TABLES
 from distrec.models.blocks.batch import to_device
 from distrec.models.ranking.base import Network
 from distrec.models.ranking.feeding import INPUT, Corruption, Feed, feed
@@ -18,6 +19,7 @@ from distrec.models.ranking.sources import Entities, Source
 from distrec.sampling.sampler import Sampler
 from distrec.sampling.schedule import stage_at
 from distrec.training.optimiser import DenseOptimiser
+from distrec.training.state import State
 from distrec.workers import Workers
 
 # About this many of a source's columns are reconstructed in a step.
@@ -78,6 +80,9 @@ class NetworkLearner:
         if (step + 1) % train.steps == 0:
             self.optimiser.values.copy_(self.optimiser.average)
         return loss.detach()
+
+    def state(self) -> State:
+        return State(self.optimiser.tensors(), {TABLES: self.tables}, samplers={"sampler": self._sampler})
 
     def _among_own(self, numbers: np.ndarray) -> tuple[Entities, bool]:
         """Those that this worker holds. With none, it joins in the step with one that is not real."""

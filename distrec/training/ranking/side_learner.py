@@ -16,11 +16,11 @@ from distrec.features.encoder import Encoder
 from distrec.hashing import seed_of
 from distrec.models.ranking import build_side
 from distrec.models.ranking.base import Network
-from distrec.models.ranking.dcf import Marginalised
 from distrec.models.ranking.feeding import feed
 from distrec.models.ranking.solver import Solver
 from distrec.models.ranking.sources import Entities
 from distrec.training.ranking.network_learner import NetworkLearner
+from distrec.training.state import State
 from distrec.workers import Workers
 
 ENTITIES_AT_ONCE, PAIRS_AT_ONCE = 1 << 12, 1 << 21
@@ -65,6 +65,25 @@ class SideLearner:
             )
             self.tables = self.learner.tables
 
+    @property
+    def own_pairs(self) -> int:
+        return self._extra.nnz
+
+    @property
+    def pretraining_stages(self) -> int:
+        return len(self.learner.stages) if self.learner else 0
+
+    def state(self) -> State:
+        own = State(
+            {f"buffer {name}": it for name, it in self.prior.named_buffers()},
+            factors={"factors": self.factors},
+        )
+        return own | self.learner.state() if self.learner else own
+
+    def step(self, step: int) -> torch.Tensor:
+        assert self.learner
+        return self.learner.step(step, self.factors)
+
     def sweep(self, others: torch.Tensor, with_prior: bool = True) -> None:
         """Update this side's factors: equation 5 or 6. Each worker solves its own rows."""
         if with_prior and self._pulls is None and self.prior.sources:
@@ -77,14 +96,11 @@ class SideLearner:
     def follow_factors(self) -> None:
         """Bring the prior up to date with the factors, as far as that takes no gradient steps."""
         self._pulls = None
-        if isinstance(self.prior, Network):
-            self.prior.scale.fill_(max(float(self.factors.norm()) / self.factors.numel() ** 0.5, 1e-12))
-        elif isinstance(self.prior, Marginalised):
-            self.prior.refit(self._own, self._own_factors, self._workers.add_up)
+        self.prior.follow(self._own, self._own_factors, self._workers.add_up)
 
     def place(self, rows: range) -> None:
         """Give the new entities, or the trained ones, the factors that their sources suggest."""
-        self.prior.mean.copy_(self.factors.mean(0))
+        self.prior.learn_to_place(self._own, self._own_factors, self._workers.add_up)
         share, own = self._workers.share_of(rows), self._own if rows is self.trained else self._own_new
         self._encode(self.prior.place, own, rows, self.all_factors[share.start : share.stop])
         self._workers.exchange(self.all_factors, rows)

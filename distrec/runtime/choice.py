@@ -1,0 +1,69 @@
+"""Starting the runtime that a config asks for. Ray is imported only when it is needed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from distrec.config import Config
+from distrec.data.tasks import TaskMap, map_in_threads
+from distrec.embeddings.choice import require_torchrec
+from distrec.errors import InputError
+from distrec.progress import Progress
+from distrec.training.fit import fit
+from distrec.training.job import Job
+from distrec.training.memory_plan import MemoryPlan
+from distrec.workers import Workers
+
+
+@contextmanager
+def start_tasks(on_ray: bool, paths: list[str], progress: Progress) -> Iterator[TaskMap | None]:
+    """Ray Data's task map, if it is asked for. Every node must be able to reach the paths."""
+    if not on_ray:
+        yield None
+        return
+    from distrec.runtime.connection import connect
+    from distrec.runtime.nodes import require_shared
+    from distrec.runtime.ray_data import map_on_ray
+
+    with connect(progress):
+        require_shared(paths)
+        yield map_on_ray
+
+
+@contextmanager
+def start_runtime(
+    config: Config, paths: list[str], progress: Progress, on_ray: bool = False
+) -> Iterator[TaskMap]:
+    """The task map for preparing. What could never be trained here is refused first."""
+    if config.cluster:
+        require_torchrec(config.cluster.workers)
+    elif config.train.device == "cuda" and not on_ray and not torch.cuda.is_available():
+        raise InputError("train.device is cuda, but torch sees no GPU here.")
+    with start_tasks(on_ray or config.cluster is not None, paths, progress) as ray_map:
+        if config.cluster:
+            from distrec.runtime.capacity import find_seats
+
+            find_seats(config.cluster)
+        yield ray_map or map_in_threads
+
+
+def run_job(job: Job, progress: Progress) -> dict[str, Any]:
+    """Train in this process, or in Ray Train workers if the config has a `cluster` section."""
+    plan = MemoryPlan.of(job.config, job.prepared)
+    progress.note(str(plan))
+    if job.config.cluster:
+        from distrec.runtime.ray_train import fit_on_ray
+
+        return fit_on_ray(job, progress)
+    plan.check_this_machine()
+    return fit(job, Workers(device=torch.device(job.config.train.device)), map_in_threads, progress)
+
+
+def check_output_outlives_job(output: str) -> None:
+    if "/runtime_resources/working_dir_files/" in output:
+        raise InputError(
+            f"output: {output} is inside Ray's temporary copy of the working folder, which Ray deletes "
+            "after the job. Give an absolute path outside it, or an s3:// one."
+        )

@@ -1,0 +1,46 @@
+"""Reading and writing by path, on a local disk or on S3."""
+
+from distrec.storage.files import (
+    PathLike,
+    absolute,
+    copy,
+    exists,
+    filesystem,
+    flush_to_disk,
+    is_file,
+    is_folder,
+    is_local,
+    move,
+    names_in,
+    open_file,
+    read_bytes,
+    read_json,
+    remove,
+    write_bytes,
+    write_json,
+    write_whole,
+)
+from distrec.storage.locks import Claim, exclusive
+
+__all__ = [
+    "Claim",
+    "PathLike",
+    "absolute",
+    "copy",
+    "exclusive",
+    "exists",
+    "filesystem",
+    "flush_to_disk",
+    "is_file",
+    "is_folder",
+    "is_local",
+    "move",
+    "names_in",
+    "open_file",
+    "read_bytes",
+    "read_json",
+    "remove",
+    "write_bytes",
+    "write_json",
+    "write_whole",
+]

@@ -1,0 +1,125 @@
+"""Keeping two jobs from writing to one folder."""
+
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from distrec.errors import InputError
+from distrec.storage.files import filesystem, is_local, names_in, read_bytes, remove
+
+LEASE = ".lock"
+# The holder renews its lease this often. One that has stood still for longer than the second is free.
+SECONDS_BETWEEN_RENEWALS, SECONDS_TO_LAPSE = 3, 20
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Proof of holding a folder, which any process of the job can check before it deletes or commits."""
+
+    lease: str | None = None
+    token: str = ""
+
+    def confirm(self) -> None:
+        if self.lease and not _content(self.lease).startswith(self.token.encode()):
+            raise InputError(
+                f"Another job has taken over {self.lease.removesuffix(LEASE)}, so this one stops."
+            )
+
+
+@contextmanager
+def exclusive(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+    with _locked(folder) if is_local(folder) else _leased(folder, note) as claim:
+        yield claim
+
+
+@contextmanager
+def _locked(folder: str) -> Iterator[Claim]:
+    """The lock ends with the process, however that ends."""
+    new = not os.path.exists(folder)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            new = False
+            raise _in_use(folder) from None
+        except OSError:  # Some network filesystems have no locks.
+            pass
+        yield Claim()
+    finally:
+        if new and not names_in(folder):
+            os.rmdir(folder)
+        os.close(handle)
+
+
+@contextmanager
+def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+    """S3 has no locks, but it has conditional writes. No machine's clock is compared with another's."""
+    claim, over = Claim(f"{folder}/{LEASE}", uuid.uuid4().hex), threading.Event()
+    path, disk = f"{folder}/{LEASE}", filesystem(folder)
+
+    def version() -> str | None:
+        with suppress(FileNotFoundError):
+            return disk.info(path)["ETag"]
+        return None
+
+    def write(replacing: str | None) -> None:
+        condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
+        try:
+            disk.pipe_file(path, f"{claim.token} {time.time()}".encode(), **condition)
+        except OSError:  # A retried write can fail on the result of its own first try.
+            if version() == replacing:
+                raise
+
+    def renew() -> None:
+        with suppress(InputError):
+            while not over.wait(SECONDS_BETWEEN_RENEWALS):
+                with suppress(OSError):
+                    current = version()
+                    claim.confirm()
+                    write(current)
+
+    if found := version():
+        note(f"{folder} is locked. Waiting up to {SECONDS_TO_LAPSE} s to see whether its job is alive.")
+        deadline = time.monotonic() + SECONDS_TO_LAPSE
+        while (current := version()) == found and time.monotonic() < deadline:
+            time.sleep(1)
+        if current not in (found, None):
+            raise _in_use(folder)
+        found = current
+    try:
+        write(found)
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(f"Cannot write to {folder}. {error}") from None
+    if not _content(path).startswith(claim.token.encode()):
+        raise _in_use(folder)
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        yield claim
+    finally:
+        over.set()
+        renewing.join()
+        with suppress(OSError, InputError):
+            claim.confirm()
+            remove(path)
+
+
+def _content(path: str) -> bytes:
+    with suppress(FileNotFoundError):
+        return read_bytes(path)
+    return b""
+
+
+def _in_use(folder: str) -> InputError:
+    return InputError(f"Another run is using {folder}. Wait for it, or give another output.")

@@ -1,0 +1,179 @@
+"""What both kinds of training share: epochs, early stopping, checkpoints and the final report."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any, ClassVar
+
+import torch
+
+from distrec.data.tasks import TaskMap
+from distrec.errors import Diverged, Stopped
+from distrec.evaluation.metrics import Figures
+from distrec.progress import Progress
+from distrec.training.checkpoints import Checkpoints
+from distrec.training.job import Job
+from distrec.training.state import Position, State
+from distrec.workers import Workers
+
+# Workers confer about this often: on the loss, on a checkpoint, and on whether to stop.
+SECONDS_BETWEEN_MEETINGS = 1.0
+SECONDS_BETWEEN_CURVE_POINTS = 10.0
+# Slow checkpoints are spaced out to take a tenth of the time, up to this many times `checkpoint_every`.
+MOST_SPACING = 20
+
+Step = tuple[torch.Tensor | float, int]
+"""This worker's part of a step's loss, and of its rows."""
+Report = dict[str, Figures]
+
+
+class Loop(ABC):
+    tolerance: ClassVar[float] = 0.0
+    """A later epoch is kept unless its validation loss is worse than the lowest by this share."""
+    position: Position
+
+    def __init__(self, job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> None:
+        self.job, self.workers, self.task_map, self.progress = job, workers, task_map, progress
+        self.settings = job.config.train
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @abstractmethod
+    def steps_in(self, epoch: int) -> int: ...
+
+    @abstractmethod
+    def steps(self, epoch: int, first: int) -> Generator[Step, None, None]:
+        """Take each step as it is asked for: this epoch's from `first` on, and then all later epochs'."""
+
+    @abstractmethod
+    def validate(self) -> tuple[float | None, Report]:
+        """A loss to stop by, and the figures behind it."""
+
+    @abstractmethod
+    def export(self, folder: str) -> dict[str, Any]:
+        """Make the state ready to score, and save what the bundle needs of it. Gives figures to report."""
+
+    @abstractmethod
+    def evaluate(self, part: str) -> Report: ...
+
+    def fit(self) -> dict[str, Any]:
+        checkpoints = self._checkpoints = Checkpoints(self.job, self.state(), self.workers)
+        position = self.position = checkpoints.resume()
+        if position.step:
+            self.progress.note(f"Resuming after step {position.step:,} of epoch {position.epoch}.")
+        at_best = False
+        if not position.done:
+            self._train()
+            at_best = position.best_epoch == len(position.history)
+        if self.job.trial:
+            return {}
+        train = {"rows": self.job.prepared.rows("train"), "epochs": len(position.history)}
+        if not at_best:
+            checkpoints.restore_best(position)
+        exported = self.export(f"{self.job.folder}/{position.best}")
+        return {
+            **{part: self.evaluate(part) for part in ("valid", "test") if self.job.prepared.rows(part)},
+            "train": {**train, "best_epoch": position.best_epoch, **exported, "history": position.history},
+            "speed": {
+                "train_s": position.seconds,
+                "train_rows_per_s": position.rows / position.seconds,
+                "data_wait_share": position.waited / position.seconds,
+            },
+        }
+
+    def _train(self) -> None:
+        position = self.position
+        self._curve_due = time.monotonic() + SECONDS_BETWEEN_CURVE_POINTS
+        self._checkpoint_due = time.monotonic() + self.settings.checkpoint_every
+        with closing(self.steps(position.epoch, position.step)) as steps:
+            while not position.done:
+                self._train_epoch(steps)
+                self._judge_epoch()
+                waited = position.epoch - position.best_epoch if position.best else 0
+                position.done = position.epoch == self.settings.epochs or waited >= self.settings.patience
+                position.epoch, position.step, position.loss = position.epoch + 1, 0, 0.0
+        self._checkpoints.save(position)
+
+    def _train_epoch(self, steps: Generator[Step, None, None]) -> None:
+        position, count = self.position, self.steps_in(self.position.epoch)
+        self.progress.stage(f"Epoch {position.epoch}", count)
+        stride = 1
+        while position.step < count:
+            began, taken = time.perf_counter(), min(stride, count - position.step)
+            loss, rows = torch.zeros((), dtype=torch.float64, device=self.workers.device), 0
+            for _ in range(taken):
+                own_loss, own_rows = next(steps)
+                loss, rows, position.step = loss + own_loss, rows + own_rows, position.step + 1
+                self.progress.reached(position.step)
+            stride = self._confer(loss.item(), rows, taken, began)
+
+    def _confer(self, loss: float, rows: int, steps: int, began: float) -> int:
+        """The first worker's clock decides for all. Returns the steps to take before the next meeting."""
+        position, every, now = self.position, self.settings.checkpoint_every, time.monotonic()
+        news = [time.perf_counter() - began, now >= self._checkpoint_due, self.progress.asked_to_stop()]
+        shared = torch.tensor(
+            [loss, rows, *(it * (self.workers.rank == 0) for it in news)], dtype=torch.float64
+        )
+        loss, all_rows, seconds, due, stop = self.workers.add_up(shared).tolist()
+        if not math.isfinite(loss):
+            raise Diverged(position.epoch)
+        position.loss, position.rows = position.loss + loss, position.rows + int(all_rows)
+        position.seconds += time.perf_counter() - began
+        if now >= self._curve_due:
+            self._curve_due = now + SECONDS_BETWEEN_CURVE_POINTS
+            self.progress.curves(self._steps_taken(), {"train/recent_loss": loss / steps})
+        if due or stop:
+            self._checkpoints.save(position)
+            took = time.monotonic() - now
+            self._checkpoint_due = now + took + max(every, min(10 * took, MOST_SPACING * every))
+        if stop:
+            raise Stopped
+        # Steps can differ in length, so the stride grows with care.
+        return max(min(int(steps * min(SECONDS_BETWEEN_MEETINGS, every) / seconds), 4 * steps), 1)
+
+    def _judge_epoch(self) -> None:
+        """Keep the state if it is the best so far or, with nothing to judge by, the last."""
+        position, epoch = self.position, self.position.epoch
+        rows, seconds = position.rows, position.seconds
+        for earlier in position.history:
+            rows, seconds = rows - earlier["rows"], seconds - earlier["seconds"]
+        entry: dict[str, Any] = {"epoch": epoch, "loss": position.loss / self.steps_in(epoch)}
+        position.history.append(entry := entry | {"rows": rows, "seconds": seconds})
+        judged = self.job.prepared.rows("valid") and (self.settings.epochs > 1 or self.job.trial)
+        figure, report = self.validate() if judged else (None, {})
+        if report:
+            entry["valid"] = report
+
+        lowest = math.inf if position.best_figure is None else position.best_figure
+        if (
+            figure < lowest + self.tolerance * abs(figure)
+            if figure is not None
+            else epoch == self.settings.epochs
+        ):
+            position.best_epoch, position.kept_figure = epoch, figure
+            position.best_figure = None if figure is None else min(lowest, figure)
+            self._checkpoints.keep_as_best(position)
+        self._tell(entry, report)
+
+    def _tell(self, entry: dict[str, Any], report: Report) -> None:
+        points = {
+            f"valid_{name}/{key}": value
+            for name, figures in report.items()
+            for key, value in figures.items()
+            if isinstance(value, float)
+        }
+        shown = (key for key in ("logloss", "auc", "rmse", "map@100") if f"valid_as_is/{key}" in points)
+        valid = "".join(f", valid {key} {points[f'valid_as_is/{key}']:.4f}" for key in shown)
+        rate = entry["rows"] / entry["seconds"]
+        self.progress.note(f"Epoch {entry['epoch']}: loss {entry['loss']:.4f}{valid}, {rate:,.0f} rows/s")
+        self.progress.curves(
+            self._steps_taken(), {"train/loss": entry["loss"], "train/rows_per_s": rate, **points}
+        )
+        if self.position.kept_figure is not None:
+            self.progress.judged(entry["epoch"], self.position.kept_figure, self.position.seconds)
+
+    def _steps_taken(self) -> int:
+        return sum(map(self.steps_in, range(1, self.position.epoch))) + self.position.step

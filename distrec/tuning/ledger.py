@@ -1,0 +1,107 @@
+"""A sweep's trials so far. They are kept on storage, so a sweep goes on where it stopped."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution
+
+from distrec import storage
+from distrec.config import Config
+from distrec.hashing import seed_of
+from distrec.tuning.space import distributions, value_of
+
+RANDOM_TRIALS = 6
+TRIALS = "trials"
+
+
+def trial_folder(sweep_folder: str, number: int) -> str:
+    return f"{sweep_folder}/{TRIALS}/{number:03}"
+
+
+@dataclass
+class Trial:
+    number: int
+    settings: dict[str, Any]
+    """What differs from the config. Trial 0 has nothing."""
+    status: str = "running"
+    """Then `done`, `stopped` for lagging behind the others, or `failed`."""
+    figures: list[float] = field(default_factory=list)
+    """After each epoch, the validation loss of its best model so far."""
+    seconds: float = 0.0
+    """Spent on training steps."""
+    error: str = ""
+
+
+class Ledger:
+    def __init__(self, config: Config, folder: str) -> None:
+        assert config.tune
+        self._config, self._folder, self._wanted = config, folder, config.tune.trials
+        self.space = distributions(config)
+        saved = storage.read_json(self._path) if storage.exists(self._path) else []
+        self.trials = [Trial(**it) for it in saved]
+        self._waiting = [trial for trial in self.trials if trial.status == "running"]
+
+    @property
+    def _path(self) -> str:
+        return f"{self._folder}/{TRIALS}/ledger.json"
+
+    @property
+    def left(self) -> int:
+        return self._wanted - sum(trial.status != "running" for trial in self.trials)
+
+    @property
+    def best(self) -> Trial | None:
+        """Only a trial that ran to its end can win, so that its config trains to the same figure."""
+        done = [trial for trial in self.trials if trial.status == "done"]
+        return min(done, key=lambda trial: trial.figures[-1], default=None)
+
+    def values_of(self, trial: Trial) -> dict[str, Any]:
+        return {key: trial.settings.get(key, value_of(self._config, key)) for key in self.space}
+
+    def next_trial(self) -> Trial:
+        if self._waiting:
+            return self._waiting.pop(0)
+        self.trials.append(Trial(len(self.trials), self._suggestion() if self.trials else {}))
+        self._save()
+        return self.trials[-1]
+
+    def end(self, trial: Trial, status: str) -> None:
+        trial.status = status
+        self._save()
+        for other in self.trials:
+            if other.status != "running" and other is not self.best:
+                with suppress(OSError):  # A trial that was told to stop may still be writing.
+                    storage.remove(trial_folder(self._folder, other.number))
+
+    def _suggestion(self) -> dict[str, Any]:
+        """Optuna's next point, given all trials that have ended. A failed one counts as the worst."""
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        seed = seed_of("sweep", self._config.train.seed, len(self.trials)) % 2**32
+        study = optuna.create_study(
+            sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        )
+        choices = {key for key, it in self.space.items() if isinstance(it, CategoricalDistribution)}
+        for trial in self.trials:
+            point = {
+                key: json.dumps(it) if key in choices else it for key, it in self.values_of(trial).items()
+            }
+            if trial.status != "running":
+                figure = float("inf") if trial.status == "failed" else trial.figures[-1]
+                with suppress(ValueError, TypeError):  # The defaults may lie outside the space.
+                    study.add_trial(
+                        optuna.trial.create_trial(params=point, distributions=self.space, value=figure)
+                    )
+        point = study.ask(self.space).params
+        return {
+            key: json.loads(it) if key in choices else self._rounded(key, it) for key, it in point.items()
+        }
+
+    def _rounded(self, key: str, value: float) -> float:
+        bounds: Any = self.space[key]
+        return value if isinstance(value, int) else min(max(float(f"{value:.3g}"), bounds.low), bounds.high)
+
+    def _save(self) -> None:
+        storage.write_json(self._path, [asdict(trial) for trial in self.trials])

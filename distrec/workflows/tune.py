@@ -1,0 +1,91 @@
+"""A sweep: many trials on data that is prepared once, and the best of them as a finished run."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from distrec import storage
+from distrec.config import Config, ConfigSource, Tune, load_config, to_yaml, with_settings
+from distrec.data.prepare import prepare
+from distrec.data.prepared import open_prepared
+from distrec.data.sources import Sources, find_sources
+from distrec.data.tasks import map_in_threads
+from distrec.errors import InputError
+from distrec.progress import Progress
+from distrec.training.defaults import resolve, with_model_defaults
+from distrec.training.job import Job
+from distrec.tuning import report
+from distrec.tuning.ledger import TRIALS, Ledger, Trial, trial_folder
+from distrec.tuning.space import check_space
+from distrec.workflows.run_folder import shaping_digest
+from distrec.workflows.train import Choice, carry_out
+
+
+def tune(
+    config: ConfigSource, *overrides: str, overwrite: bool = False, quiet: bool = False
+) -> dict[str, Any]:
+    """Search settings on validation rows. Returns the winner's metrics, with the sweep's under `tune`."""
+    given = load_config(config, overrides)
+    given = given if given.tune else given.model_copy(update={"tune": Tune()})
+    check_space(given)
+    if given.data.valid == "none":
+        raise InputError("A sweep is judged on validation rows, but data.valid is `none`.")
+    return carry_out(given, overwrite, quiet, partial(_search, given))
+
+
+def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> Choice:
+    from distrec.runtime.ray_tune import run_trials
+
+    if not base.prepared.rows("valid"):
+        raise InputError("A sweep is judged on validation rows, and there are none.")
+    ledger, objective = Ledger(base.config, base.folder), report.OBJECTIVES[given.task]
+    job_of = partial(_job_of, given, base, sources)
+    began, earlier = time.perf_counter(), sum(trial.seconds for trial in ledger.trials)
+
+    def on_end(trial: Trial) -> None:
+        settings = (
+            " ".join(f"{key}={value}" for key, value in trial.settings.items()) or "the config as given"
+        )
+        outcome = trial.error or f"valid {objective} {report.shown(trial.figures[-1]):.4f}"
+        progress.note(
+            f"Trial {trial.number} {trial.status} after {len(trial.figures)} epochs: {outcome} ({settings})"
+        )
+        progress.reached(sum(it.status != "running" for it in ledger.trials))
+
+    progress.note(
+        f"Searching {', '.join(ledger.space)} in {ledger.left} {'more ' * bool(ledger.trials)}trials."
+    )
+    progress.stage("Trials", len(ledger.trials) + ledger.left)
+    at_once = run_trials(base, ledger, job_of, on_end) if ledger.left else 1
+    if not (best := ledger.best):
+        error = ledger.trials[0].error
+        storage.remove(f"{base.folder}/{TRIALS}")
+        raise InputError(f"No trial ran to its end. With the config as given: {error}")
+
+    job, seconds = replace(job_of(best.number, best.settings), trial=False), time.perf_counter() - began
+    trained = sum(trial.seconds for trial in ledger.trials) - earlier
+    progress.note(
+        f"Trial {best.number} wins, with a valid {objective} of {report.shown(best.figures[-1]):.4f}."
+    )
+    summary = {"trials": len(ledger.trials), "best_trial": best.number, "settings": best.settings}
+    summary |= {"objective": objective, "figure": report.shown(best.figures[-1])}
+    summary |= {"seconds": seconds, "training_share": trained / (seconds * at_once)}
+    files = {
+        "best.yaml": to_yaml(job.config.model_copy(update={"output": f"{given.output}/best"})).encode(),
+        "trials.csv": report.table(ledger, objective),
+        "trials.png": report.plot(ledger, objective),
+    }
+    return Choice(job, {"tune": summary}, files)
+
+
+def _job_of(given: Config, base: Job, sources: Sources, number: int, settings: dict[str, Any]) -> Job:
+    """A trial whose settings shape the data prepares it again, in its own folder."""
+    folder = trial_folder(base.folder, number)
+    config, prepared = with_model_defaults(with_settings(given, {**settings, "tune": None})), base.prepared
+    if shaping_digest(config, sources) != shaping_digest(base.config, sources):
+        own = f"{folder}/prepared"
+        prepared = open_prepared(own) or prepare(
+            config, find_sources(config), own, map_in_threads, Progress()
+        )
+    return Job(resolve(config, prepared.size), prepared, folder, base.claim, trial=True)

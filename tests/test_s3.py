@@ -1,0 +1,171 @@
+"""Runs whose every path is on a real S3 server."""
+
+import gc
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from logs import on_s3, write_log
+from s3_server import KEYS
+from tastes import QUICK, write_tastes
+
+import distrec
+from distrec import storage
+from distrec.cli import main
+from distrec.storage import locks
+
+BRIEF = ("train.epochs=2", "train.batch_size=2000", "train.checkpoint_every=0")
+
+
+@pytest.fixture
+def bucket(s3):
+    yield s3.new_bucket()
+    vars(s3).pop("fault", None)
+
+
+@pytest.fixture
+def local(tmp_path):
+    config = write_log(tmp_path)
+    distrec.train(config, *BRIEF, quiet=True)
+    return config
+
+
+def assert_same_model(local, remote):
+    rows = pq.read_table(local["data"]["test"])
+    assert (distrec.load(remote["output"]).predict(rows) == distrec.load(local["output"]).predict(rows)).all()
+
+
+def read_parquet(path):
+    with storage.open_file(path) as file:
+        return pq.read_table(file)
+
+
+def test_a_run_on_s3_equals_one_on_disk_and_saves_no_credential(local, bucket, tmp_path, capsys):
+    remote = on_s3(local, bucket) | {"output": f"{bucket}/runs/[first]"}
+    distrec.train(remote, *BRIEF)
+    assert_same_model(local, remote)
+    distrec.predict(remote["output"], f"{bucket}/te*.parquet", f"{bucket}/scores")
+    expected = distrec.load(local["output"]).predict(pq.read_table(local["data"]["test"]))
+    assert (read_parquet(f"{bucket}/scores/part-00000.parquet")["score"].to_numpy() == expected).all()
+    assert storage.names_in(remote["output"]) == storage.names_in(local["output"])
+
+    storage.copy(bucket, f"{tmp_path}/copy")
+    written = [path.read_bytes() for path in (tmp_path / "copy").rglob("*") if path.is_file()]
+    for secret in KEYS.values():
+        assert not any(secret.encode() in it for it in (*written, str(capsys.readouterr()).encode()))
+
+
+def test_ranking_with_side_tables_on_s3(bucket, tmp_path, monkeypatch):
+    local = write_tastes(tmp_path)
+    remote = on_s3(local, bucket)
+    for config in (local, remote):
+        distrec.train(config, *QUICK, quiet=True)
+    distrec.recommend(remote["output"], f"{bucket}/top.parquet", 5, quiet=True)
+    assert (
+        read_parquet(f"{bucket}/top.parquet").to_pylist()
+        == distrec.load(local["output"]).recommend(k=5).to_pylist()
+    )
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    models, cache = (
+        [distrec.load(remote["output"]) for _ in range(2)],
+        Path(tmp_path, f"distrec-models-{os.getuid()}"),
+    )
+    for copies in (1, 1, 0):
+        gc.collect()
+        assert len(list(cache.iterdir())) == copies
+        del models[:1]
+
+
+@pytest.mark.parametrize("fault", ["drop", 503])
+def test_an_outage_of_a_few_seconds_is_survived(s3, local, bucket, fault):
+    remote, began, failed = on_s3(local, bucket), [], []
+
+    def outage(method, path):
+        if "state-2" in path and not began:
+            began.append(time.monotonic())
+        if began and time.monotonic() < began[0] + 3:
+            failed.append(path)
+            return fault
+
+    s3.fault = outage
+    distrec.train(remote, *BRIEF, quiet=True)
+    assert len(failed) > 1
+    assert_same_model(local, remote)
+
+
+def test_a_refusal_is_one_message_and_spares_the_checkpoint(s3, local, bucket, capsys):
+    remote = on_s3(local, bucket)
+    storage.write_json(f"{bucket}/config.yaml", remote)
+    s3.fault = lambda method, path: 403 if method == "PUT" and "state-2-2" in path and "/1/" in path else None
+    with pytest.raises(SystemExit, match="1"):
+        main(["train", f"{bucket}/config.yaml", *BRIEF])
+    assert f"Error: S3 refuses put_object on {bucket}/run/checkpoints/state-2-2" in capsys.readouterr().err
+    del s3.fault
+    distrec.train(remote, *BRIEF)
+    assert "Resuming after step 1 of epoch 2" in capsys.readouterr().err
+    assert_same_model(local, remote)
+
+
+def test_data_that_may_not_be_read_is_named_at_once(s3, tmp_path, bucket):
+    remote, refused = on_s3(write_log(tmp_path), bucket), []
+    s3.fault = lambda method, path: refused.append(path) or 403
+    with pytest.raises(distrec.InputError, match=f"Cannot read {bucket}/train.parquet: S3 refuses"):
+        distrec.train(remote, quiet=True)
+    assert len(refused) == 1
+
+
+def test_scores_appear_whole_or_not_at_all(local, bucket, tmp_path):
+    rows = pq.read_table(local["data"]["test"])
+    (tmp_path / "rows").mkdir()
+    pq.write_table(rows, tmp_path / "rows/a.parquet")
+    pq.write_table(rows.drop_columns("age").append_column("age", rows["title"]), tmp_path / "rows/b.parquet")
+    for output in ("scores", "scores.parquet"):
+        with pytest.raises(distrec.InputError, match="must hold numbers"):
+            distrec.predict(local["output"], tmp_path / "rows", f"{bucket}/{output}", quiet=True)
+    assert storage.names_in(bucket) == []
+
+
+def test_one_job_at_a_time_holds_an_output(local, bucket, monkeypatch):
+    monkeypatch.setattr(locks, "SECONDS_BETWEEN_RENEWALS", 0.2)
+    monkeypatch.setattr(locks, "SECONDS_TO_LAPSE", 1.5)
+    remote = on_s3(local, bucket)
+    with (
+        storage.exclusive(remote["output"], print),
+        pytest.raises(distrec.InputError, match="Another run is using"),
+    ):
+        distrec.train(remote, *BRIEF, quiet=True)
+
+    monkeypatch.setattr(locks, "SECONDS_BETWEEN_RENEWALS", 3600)  # As if the holder had died, or were frozen.
+    with storage.exclusive(remote["output"], print) as stale:
+        stale.confirm()
+        with storage.exclusive(remote["output"], print) as successor:
+            successor.confirm()
+            with pytest.raises(distrec.InputError, match="Another job has taken over"):
+                stale.confirm()
+    assert storage.names_in(remote["output"]) == []
+
+
+def test_a_job_that_lost_its_lock_commits_nothing_more(s3, local, bucket):
+    remote = on_s3(local, bucket)
+
+    def take_over(method, path):
+        if "state-2-2" in path:
+            del s3.fault
+            storage.write_bytes(f"{remote['output']}/.lock", b"another job")
+
+    s3.fault = take_over
+    with pytest.raises(distrec.InputError, match="Another job has taken over"):
+        distrec.train(remote, *BRIEF, quiet=True)
+    assert storage.read_json(f"{remote['output']}/checkpoints/latest.json")["position"]["step"] == 1
+    assert storage.read_bytes(f"{remote['output']}/.lock") == b"another job"
+
+
+@pytest.mark.parametrize("path", ["s3://id:very/secret@bucket/log", "https://me:secret@host/log"])
+def test_credentials_in_a_path_are_refused_without_being_shown(tmp_path, path):
+    with pytest.raises(distrec.InputError, match="holds credentials") as raised:
+        distrec.train(write_log(tmp_path), f"data.train={path}")
+    assert "secret" not in str(raised.value)

@@ -1,0 +1,99 @@
+"""A sweep's space, ledger and report. tests/test_cluster.py runs whole sweeps."""
+
+import csv
+
+import pytest
+from logs import prepared_for, write_log
+from tastes import write_tastes
+
+import distrec
+from distrec.config import with_settings
+from distrec.models import MODELS
+from distrec.models.ranking import RANKERS
+from distrec.training.defaults import resolve
+from distrec.tuning import report
+from distrec.tuning.ledger import Ledger
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return write_log(tmp_path_factory.mktemp("tuning"))
+
+
+def played(config, folder, count, figure_of):
+    ledger = Ledger(config, str(folder))
+    for _ in range(count):
+        trial = ledger.next_trial()
+        trial.figures = [figure_of(ledger.values_of(trial))]
+        ledger.end(trial, "done")
+    return ledger
+
+
+def test_the_default_space_has_the_papers_settings_and_is_valid_for_every_model(log, tmp_path):
+    space = Ledger(prepared_for(log, "tune={}")[0], str(tmp_path)).space
+    assert set(space) == {
+        "sampling.max_ratio",
+        "model.gamma",
+        "model.dropout",
+        "train.learning_rate",
+        "train.l2",
+    }
+    for settings, names in ((log, MODELS), (write_tastes(tmp_path), RANKERS)):
+        size = prepared_for(settings)[1].size
+        for name in names:
+            config = resolve(distrec.config.load_config(settings, [f"model.name={name}", "tune={}"]), size)
+            trials = played(config, tmp_path / name, 3, lambda values: 1.0).trials
+            assert trials[0].settings == {}
+            assert with_settings(config, trials[1].settings) != with_settings(config, trials[2].settings)
+
+
+def test_the_search_closes_in_on_the_best_settings(log, tmp_path):
+    space = "tune.space={model: {dropout: {low: 0, high: 0.9}, dim: {low: 2, high: 64}}, model.hidden: [[4], [8, 4]]}"
+    config = prepared_for(log, space)[0]
+    ledger = played(
+        config, tmp_path, 40, lambda it: abs(it["model.dropout"] - 0.7) + (it["model.hidden"] != ["8", "4"])
+    )
+    figures = [trial.figures[0] for trial in ledger.trials]
+    assert sum(figures[-10:]) < sum(figures[:10]) / 2
+    assert with_settings(config, ledger.best.settings).model.hidden == [8, 4]
+    assert all(isinstance(trial.settings["model.dim"], int) for trial in ledger.trials[1:])
+
+
+def test_a_new_ledger_goes_on_with_the_unfinished_trial(log, tmp_path):
+    config = prepared_for(log, "tune.trials=5")[0]
+    unfinished = played(config, tmp_path, 2, lambda values: 1.0).next_trial()
+    ledger = Ledger(config, str(tmp_path))
+    assert (ledger.left, ledger.next_trial(), ledger.next_trial().number) == (3, unfinished, 3)
+
+
+def test_only_a_finished_trial_wins_and_the_table_holds_no_formula(log, tmp_path):
+    ledger = played(prepared_for(log, "tune={}")[0], tmp_path, 1, lambda values: 0.5)
+    for status, figures, error in (("stopped", [0.1], ""), ("failed", [], "=cmd()")):
+        trial = ledger.next_trial()
+        trial.figures, trial.error = figures, error
+        ledger.end(trial, status)
+    assert ledger.best.number == 0
+    rows = list(csv.DictReader(report.table(ledger, "logloss").decode().splitlines()))
+    assert [(it["status"], it["logloss"], it["error"]) for it in rows] == [
+        ("done", "0.5", ""),
+        ("stopped", "0.1", ""),
+        ("failed", "", "'=cmd()"),
+    ]
+    assert report.plot(ledger, "logloss").startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("tune.space.model.dropuot=[0.1]", "Did you mean 'dropout'"),
+        ("tune.space.model.dropout={low: 0, high: 2}", "cannot be 2.0"),
+        ("tune.space.model.dropout={low: 1, high: 0}", "low must be below high"),
+        ("tune.space.model.dropout=0.3", "or a list of choices"),
+        ("tune.space.model.name=[cccc, ccc]", "no model 'ccc'"),
+        ("tune.space.data.holdout=[users]", "must be the same in all trials"),
+        ("data.valid=none", "judged on validation rows"),
+    ],
+)
+def test_a_wrong_sweep_is_refused_before_ray_starts(log, override, message):
+    with pytest.raises(distrec.InputError, match=message):
+        distrec.tune(log, override, quiet=True)
