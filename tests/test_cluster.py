@@ -1,8 +1,7 @@
-"""Jobs on a running Ray cluster of two nodes, which `cluster/local.sh` started."""
+"""Jobs on a running Ray cluster of two nodes, which `cluster/local.py` started."""
 
 import csv
 import json
-import re
 import shutil
 import signal
 import subprocess
@@ -23,8 +22,8 @@ from distrec import storage
 @pytest.fixture(scope="module")
 def submit(request, tmp_path_factory):
     with own_ray_folder() as environment:
-        ports = {name: free_port() for name in ("port", "dashboard-port", "dashboard-agent-listen-port")}
-        command = [ROOT / "cluster/local.sh", "2", "1", *(f"--{name}={port}" for name, port in ports.items())]
+        port = free_port()
+        command = ["python", ROOT / "cluster/local.py", "--cpus=1", f"--dashboard-port={port}"]
         home = Path(environment["RAY_TMPDIR"], "home")
         home.mkdir()
         environment |= request.getfixturevalue("s3").settings if WEED else {}
@@ -32,11 +31,9 @@ def submit(request, tmp_path_factory):
             "HOME": str(home),
             "PYTHONPATH": str(ROOT / "tests"),
             "SABOTAGE": str(tmp_path_factory.mktemp("orders")),
-            "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{ports['dashboard-port']}",
+            "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "GLOO_SOCKET_IFNAME": "lo",
         }
 
         def submit(job, *arguments):
@@ -44,19 +41,14 @@ def submit(request, tmp_path_factory):
             result = run(*start, "python", f"jobs/{job}.py", *arguments, env=environment, cwd=ROOT)
             return result.returncode, result.stdout + result.stderr
 
-        submit.environment, submit.address = environment, f"127.0.0.1:{ports['port']}"
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as cluster:
+        submit.environment = environment
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as cluster:
             try:
-                wait_until(lambda: Path(environment["RAY_TMPDIR"], "ray/ray_current_cluster").exists())
-                wait_until(lambda: cpus_of(submit) == 2)
+                assert any(line.startswith("Ray is up, with 2 nodes") for line in cluster.stdout)
+                wait_until(lambda: run("ray", "job", "list", env=environment).returncode == 0)
                 yield submit
             finally:
                 cluster.terminate()
-
-
-def cpus_of(submit):
-    status = run("ray", "status", "--address", submit.address, env=submit.environment).stdout
-    return float(found[1]) if (found := re.search(r"/([\d.]+) CPU", status)) else 0
 
 
 def started(submit, job, *arguments):
@@ -167,25 +159,17 @@ def test_a_sweep_of_two_workers_a_trial_needs_no_spare_cpu(submit, tmp_path, req
 
 
 def test_losing_workers_nodes_and_the_job_changes_nothing(submit, tmp_path):
-    """This comes last, since it leaves the cluster with one node."""
     orders, config = Path(submit.environment["SABOTAGE"]), write_log(tmp_path)
     settings = ["train={epochs: 3, batch_size: 500, checkpoint_every: 0}", "model.name=sabotage:Doomed"]
     victims = ("worker", "node", "job")
     for number, (victim, moment) in enumerate((it, at) for it in victims for at in ("step", "checkpoint")):
         (orders / f"{4 + 5 * number}-{moment}-{victim}").touch()
-    node = ["ray", "start", "--block", "--address", submit.address, "--num-cpus=1", "--min-worker-port=0"]
-    node += ["--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     codes, log = [], ""
-    with subprocess.Popen(node, env=submit.environment, stdout=subprocess.DEVNULL) as spare:
-        try:
-            wait_until(lambda: cpus_of(submit) == 3)
-            for _ in range(3):
-                with started(submit, "train", saved(config, tmp_path), *settings, "cluster.workers=2") as job:
-                    (orders / "job").write_text(str(job.pid))
-                    log += job.stderr.read()
-                codes.append(job.returncode)
-        finally:
-            spare.terminate()
+    for _ in range(3):
+        with started(submit, "train", saved(config, tmp_path), *settings, "cluster.workers=2") as job:
+            (orders / "job").write_text(str(job.pid))
+            log += job.stderr.read()
+        codes.append(job.returncode)
     assert codes == [-signal.SIGKILL, -signal.SIGKILL, 0], log
     assert [it.name for it in orders.iterdir()] == ["job"]
     assert (log.count("A worker was lost"), log.count("Resuming after step")) == (4, 6), log

@@ -48,8 +48,8 @@ def test_the_default_space_has_the_papers_settings_and_is_valid_for_every_model(
 
 
 def test_the_search_closes_in_on_the_best_settings(log, tmp_path):
-    space = "tune.space={model: {dropout: {low: 0, high: 0.9}, dim: {low: 2, high: 64}}, model.hidden: [[4], [8, 4]]}"
-    config = prepared_for(log, space)[0]
+    ranges = "tune.space.model={dropout: {low: 0, high: 0.9}, dim: {low: 2, high: 64}}"
+    config = prepared_for(log, ranges, "tune.space.model.hidden=[[4], [8, 4]]")[0]
     ledger = played(
         config, tmp_path, 40, lambda it: abs(it["model.dropout"] - 0.7) + (it["model.hidden"] != ["8", "4"])
     )

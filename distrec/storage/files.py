@@ -88,8 +88,12 @@ def names_in(folder: str) -> list[str]:
 def remove(path: str) -> None:
     disk = filesystem(path)
     if not is_local(path):  # One by one, because `rm` would read brackets and stars in a name as a pattern.
+        found = disk.find(path, withdirs=True, detail=True)
         with ThreadPoolExecutor(16) as threads:
-            list(threads.map(disk.rm_file, disk.find(path)))
+            list(threads.map(disk.rm_file, [name for name in found if found[name]["type"] == "file"]))
+        for name in sorted(found, reverse=True):  # Some servers keep a folder that has become empty.
+            if found[name]["type"] != "file":
+                disk.rm_file(f"{name.rstrip('/')}/")
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):

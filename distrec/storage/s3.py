@@ -1,35 +1,54 @@
 """The S3 client: patient with an outage, and plain about a refusal."""
 
-import os
+import asyncio
 import re
+import time
 from typing import Any
 
-from botocore.exceptions import BotoCoreError
+from botocore import exceptions
+from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
-# With botocore's growing pauses, this many tries take about half a minute.
-TRIES = 8
+# botocore's own retries can all be spent within a second or two.
+SECONDS_OF_PATIENCE = 60
 
 
 class _S3(S3FileSystem):
     async def _call_s3(self, method: str, *arguments: Any, **request: Any) -> Any:
-        """Every request passes through here, so here its error gets the path."""
+        """Every request passes through here."""
         path = f"s3://{request.get('Bucket')}/{request.get('Key') or request.get('Prefix', '')}"
-        try:
-            return await super()._call_s3(method, *arguments, **request)
-        except PermissionError as error:
-            raise PermissionError(f"S3 refuses {method} on {path}: {error}") from None
-        except FileNotFoundError as error:
-            raise FileNotFoundError(f"{path}: {error}") from None
-        except OSError as error:
-            error.filename = error.filename or (path if error.errno else None)
-            raise
-        except BotoCoreError as error:
-            raise OSError(f"Cannot reach {path}: {re.sub(r'//[^/ ]*@', '//', str(error))}") from None
+        deadline = time.monotonic() + SECONDS_OF_PATIENCE
+        while True:
+            try:
+                return await super()._call_s3(method, *arguments, **request)
+            except (OSError, exceptions.BotoCoreError) as error:
+                if not _may_pass(error) or time.monotonic() > deadline:
+                    raise _naming(error, method, path) from None
+            await asyncio.sleep(1)
+
+    call_s3 = sync_wrapper(_call_s3)
 
 
 def connect() -> S3FileSystem:
     """Credentials, region and endpoint come from the usual AWS settings, in each process."""
-    retries = {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS", TRIES))}
     # Other processes write to the same folders, so a remembered listing would be stale.
-    return _S3(use_listings_cache=False, config_kwargs={"retries": retries})
+    return _S3(use_listings_cache=False)
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(cause := error.__cause__, exceptions.ClientError):
+        status = cause.response["ResponseMetadata"].get("HTTPStatusCode")
+        return status in (408, 429, 500, 502, 503, 504)
+    broken = exceptions.ConnectionError | exceptions.HTTPClientError | ConnectionError | TimeoutError
+    return isinstance(error, broken) and not isinstance(error, exceptions.SSLError)
+
+
+def _naming(error: Exception, method: str, path: str) -> OSError:
+    if isinstance(error, PermissionError):
+        return PermissionError(f"S3 refuses {method} on {path}: {error}")
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError(f"{path}: {error}")
+    if isinstance(error, OSError) and error.errno:  # s3fs tells some of these apart by their arguments.
+        error.filename = path
+        return error
+    return OSError(f"Cannot reach {path}: {re.sub(r'//[^/ ]*@', '//', str(error))}")
