@@ -7,6 +7,7 @@ import yaml
 
 from distrec.config import schema
 from distrec.models import MODELS
+from distrec.models.ranking import RANKERS
 from distrec.training import defaults
 
 PAGE = Path(__file__).with_name("config.md")
@@ -30,6 +31,12 @@ paths start at the working folder. `<output>/config.yaml` has every setting that
 
 This page is written by `python docs/generate_config_reference.py`.
 """
+ONLY = {
+    (section, key): label
+    for label, keys in (("Ranking only. ", schema.RANKING_KEYS), ("Not for ranking. ", schema.ROW_KEYS))
+    for section, own in (keys | {"user` and `item": keys.get("user", ())}).items()
+    for key in own
+}
 FROM_ROWS = {
     "epochs": f"{defaults.ROWS_TO_TRAIN_ON:,} / rows, from 1 to {defaults.MOST_EPOCHS}",
     "batch_size": f"a power of two near rows / {defaults.STEPS_PER_EPOCH}, from {defaults.SMALLEST_BATCH} "
@@ -37,10 +44,23 @@ FROM_ROWS = {
     "learning_rate": ", ".join(f"{rate} with {name}" for name, rate in defaults.LEARNING_RATES.items()),
     "l2": "the model's prior / rows",
 }
+RANKING = f"""These take the place of the defaults above.
+
+- `model.half_life` is {defaults.HALF_LIFE} if `data.time` is set.
+- `model.confidence` is {defaults.CONFIDENCE} over the root of the pairs' density, and at most
+  {defaults.MOST_CONFIDENCE}.
+- `model.ridge` and `model.pull` add up to {defaults.REGULARISATION} (√a + √b) (1 + confidence)^(2/3).
+  Here a and b are the pairs of a random pair's user and of its item.
+- `train.steps` rises until an epoch meets a quarter of the larger side.
+"""
 
 
 def shown(value) -> str:
     return f"`{yaml.safe_dump(value, default_flow_style=True).removesuffix('...' + chr(10)).strip()}`"
+
+
+def listed(settings: dict) -> str:
+    return ", ".join(f"`{key}={shown(value)[1:]}" for key, value in settings.items())
 
 
 def page() -> str:
@@ -58,7 +78,12 @@ def page() -> str:
                 )
                 default = FROM_ROWS.get(name, default) if section is schema.Train else default
                 choices = re.fullmatch(r"typing\.Literal\[(.*)\]", str(field.annotation))
-                meaning = field.description + (f" One of {choices[1]}.".replace("'", "`") if choices else "")
+                only = ONLY.get((title.strip("`"), name), "")
+                meaning = (
+                    only
+                    + " ".join(field.description.split())
+                    + (f" One of {choices[1]}.".replace("'", "`") if choices else "")
+                )
                 lines.append(f"| `{name}` | {default} | {meaning} |")
         lines.append("")
     lines += [
@@ -67,8 +92,15 @@ def page() -> str:
         "|---|--:|---|",
     ]
     for name, model in MODELS.items():
-        own = ", ".join(f"`{key}={shown(value)[1:]}" for key, value in model.defaults.items())
-        lines.append(f"| `{name}` | {model.prior:g} | {own} |")
+        lines.append(f"| `{name}` | {model.prior:g} | {listed(model.defaults)} |")
+    lines += [
+        "\n## Defaults for ranking\n",
+        RANKING,
+        "| Model | Share of `pull` | Defaults |",
+        "|---|--:|---|",
+    ]
+    lines.append(f"| all | | {listed(defaults.RANKING)} |")
+    lines += [f"| `{name}` | {it.pull_share:g} | {listed(it.defaults)} |" for name, it in RANKERS.items()]
     return "\n".join(lines) + "\n"
 
 

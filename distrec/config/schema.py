@@ -284,12 +284,12 @@ class Tune(Section):
     """The most trials at once. By default up to 4, as far as the cluster has room."""
 
 
-_RANKING_KEYS = {
+RANKING_KEYS = {
     "model": {"confidence", "half_life", "ridge", "pull", "reconstruction", "fusion_layers", "history"}
     | {"user_sources", "item_sources"},
     "train": {"steps", "sweeps"},
 }
-_ROW_KEYS = {
+ROW_KEYS = {
     "user": {"vectors", "min_count", "max_size"},
     "item": {"vectors", "min_count", "max_size"},
     "model": {"gamma", "linear", "bi_interaction", "track_records"},
@@ -327,7 +327,7 @@ class Config(Section):
     @property
     def unused_keys(self) -> dict[str, set[str]]:
         """By section, the keys that only other tasks have."""
-        return _ROW_KEYS if self.task == "ranking" else _RANKING_KEYS
+        return ROW_KEYS if self.task == "ranking" else RANKING_KEYS
 
     @model_validator(mode="after")
     def _check_task(self) -> Self:

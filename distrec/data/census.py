@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from distrec.config import Config
 from distrec.features.catalogue import Catalogue
-from distrec.features.columns import Column, as_ids, picked
+from distrec.features.columns import Column, as_ids, picked, plain_values
 from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.values import SideTable, id_keys, read_values
 from distrec.hashing import random_bits
@@ -31,8 +31,8 @@ class Origin(IntEnum):
 @dataclass(frozen=True)
 class _Found:
     keys: np.ndarray
-    order: np.ndarray
-    """[3, entities]: the origin, then time and row number. Of an entity's rows, the lowest is kept."""
+    order: list[np.ndarray]
+    """The origin, then the time if there is one, and the row number. An entity's lowest row is kept."""
     rows: pa.Table
     """The raw IDs, then the features."""
 
@@ -55,19 +55,26 @@ class Census:
         numbers: np.ndarray,
     ) -> None:
         keys = id_keys(self._id, rows[self._id])
-        backwards = np.where(origins <= Origin.IDLE_ROW, -1.0, 1.0)
-        order = np.stack([origins, times * backwards, numbers * backwards])
+        backwards = np.where(origins <= Origin.IDLE_ROW, -1, 1)
+        order = [
+            origins.astype(np.int8),
+            *[times * backwards] * bool(self._config.data.time),
+            numbers * backwards,
+        ]
         chosen = _best_of_each(keys, order)
         rows = picked(rows, [self._id, *self._features], chosen)
         values = read_values(self._config, side_tables, rows, self._features)
         columns = {self._id: rows[self._id]} | {name: values[name] for name in self._features}
         if len(chosen) and origins[0] != Origin.SIDE_TABLE:
             self._log_types.add(rows[self._id].type)
-        self._append([_Found(keys[chosen], order[:, chosen], pa.table(columns))])
+        self._append([_Found(keys[chosen], [it[chosen] for it in order], pa.table(columns))])
 
     def add_side_table(self, side_tables: dict[str, SideTable], ids: list[Column]) -> None:
-        for some in ids:
-            zeros = np.zeros(len(some))
+        found = self._compact()
+        logged = KeyIndex(found.keys[found.order[0] < Origin.SIDE_TABLE])
+        for all_ids in ids:
+            some = plain_values(all_ids).filter(logged.find(id_keys(self._id, all_ids)) < 0)
+            zeros = np.zeros(len(some), np.int64)
             self.add(side_tables, pa.table({self._id: some}), zeros + Origin.SIDE_TABLE, zeros, zeros)
 
     def merge(self, other: Self) -> None:
@@ -77,7 +84,9 @@ class Census:
     def catalogue(self, from_text: bool = False) -> Catalogue:
         """With `from_text`, the log's IDs have no type of their own, and are integers if they can be."""
         found = self._compact()
-        groups = np.searchsorted([Origin.IDLE_ROW, Origin.HELD_OUT_FILE], found.order[0], side="right")
+        groups = (found.order[0] > Origin.LEARNT_ROW).astype(np.int8) + (
+            found.order[0] == Origin.HELD_OUT_FILE
+        )
         # Workers take ranges of entities, so the busy ones are spread at random.
         lots = random_bits(found.keys, "catalogue") >> np.uint64(2)
         order = np.argsort(groups.astype(np.uint64) << np.uint64(62) | lots)
@@ -93,13 +102,16 @@ class Census:
             self._compact()
 
     def _compact(self) -> _Found:
-        tables = [part.rows for part in self._parts if len(part.keys)] or [self._parts[0].rows]
+        if sum(len(part.keys) for part in self._parts[1:]) == 0:
+            return self._parts[0]
+        tables = [part.rows for part in self._parts if len(part.keys)]
         kind = _common_type({table[0].type for table in tables})
         rows = pa.concat_tables(table.set_column(0, self._id, table[0].cast(kind)) for table in tables)
         keys = np.concatenate([part.keys for part in self._parts])
-        order = np.concatenate([part.order for part in self._parts], axis=1)
+        order = list(map(np.concatenate, zip(*(part.order for part in self._parts), strict=True)))
+        self._parts.clear()
         chosen = _best_of_each(keys, order)
-        self._parts = [_Found(keys[chosen], order[:, chosen], rows.take(chosen))]
+        self._parts = [_Found(keys[chosen], [it[chosen] for it in order], rows.take(chosen))]
         return self._parts[0]
 
     def _in_logs_type(self, ids: pa.ChunkedArray, keys: np.ndarray, from_text: bool) -> pa.ChunkedArray:
@@ -122,11 +134,19 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
     return kinds.pop()
 
 
-def _best_of_each(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _best_of_each(keys: np.ndarray, order: list[np.ndarray]) -> np.ndarray:
     """For each key but the missing one, the place of its lowest row."""
-    firsts, places = KeyIndex(keys).find(keys), np.flatnonzero(keys != MISSING)
-    for values in (*order, np.arange(len(keys), dtype=np.float64)):
-        lowest, groups, own = np.full(len(keys), np.inf), firsts[places], values[places]
+    firsts = KeyIndex(keys).find(keys)
+    chosen = (firsts == np.arange(len(keys), dtype=np.int32)) & (keys != MISSING)
+    repeated = np.zeros(len(keys), bool)
+    repeated[firsts[~chosen]] = True
+    places = np.flatnonzero(repeated[firsts] & (keys != MISSING))
+    chosen[places] = False
+    for values in (*order, None):
+        groups, own = firsts[places], places if values is None else values[places]
+        lowest = np.empty(len(keys), own.dtype)
+        lowest[groups] = own
         np.minimum.at(lowest, groups, own)
         places = places[own == lowest[groups]]
-    return places
+    chosen[places] = True
+    return np.flatnonzero(chosen)
