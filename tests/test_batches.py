@@ -50,3 +50,11 @@ def test_the_order_follows_from_the_seed_and_the_epoch(plan):
     assert (numbers(plan) == first).all()
     for other in (numbers(plan, epoch=1), numbers(replace(plan, seed=1))):
         assert len(set(other[0]) & set(first[0])) < 25
+
+
+@pytest.mark.parametrize(("rank", "workers", "first_step"), [(0, 1, 1), (1, 3, 17), (0, 2, 10**6)])
+def test_an_epoch_that_resumes_gives_exactly_the_batches_that_are_left(plan, rank, workers, first_step):
+    plan = replace(plan, rank=rank, worker_count=workers)
+    first_step = min(first_step, plan.steps)
+    whole, rest = (list(epoch_batches(plan, 1, it)) for it in (0, first_step))
+    assert [it.matrix.tolist() for it in rest] == [it.matrix.tolist() for it in whole[first_step:]]

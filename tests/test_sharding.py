@@ -1,6 +1,7 @@
 """Several workers with TorchRec tables, over gloo, against one with plain tables."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -11,10 +12,13 @@ from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
 from tastes import choices, write_tastes
 
 from distrec.data.tasks import map_in_threads
+from distrec.errors import Stopped
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.models import MODELS
 from distrec.models.ranking import RANKERS
 from distrec.progress import Progress
+from distrec.training.checkpoints import latest_position
+from distrec.training.fit import fit
 from distrec.training.job import Job
 from distrec.training.ranking.alternating_loop import AlternatingLoop
 from distrec.workers import Workers
@@ -27,6 +31,7 @@ EVERYTHING_ON = (
 )
 CASES = {
     "click": ("model.name=cccc",),
+    "three heads": ("model.gamma=0.5",),
     "rating": ("model.name=cccc", "task=rating", "data.label=stars", "sampling.strategy=random"),
     **{name: (f"model.name={name}", *OTHER_KINDS) for name in MODELS},
 }
@@ -44,7 +49,27 @@ def ranking_outcome(config, prepared, workers):
     return {"metrics": loop.fit(), "factors": torch.cat([side.all_factors for side in loop.sides])}
 
 
+def resumed_outcome(config, prepared, workers):
+    """Stop in the second epoch, keep a copy of the checkpoint, and go on."""
+    folder = f"{prepared.folder}/resumed-on-{workers.count}"
+    with pytest.raises(Stopped):
+        fit(Job(config, prepared, folder), workers, map_in_threads, StoppingInEpochTwo())
+    if workers.rank == 0:
+        shutil.copytree(folder, f"{folder}-stopped")
+    return {"resumed": fit(Job(config, prepared, folder), workers, map_in_threads, Progress())}
+
+
+class StoppingInEpochTwo(Progress):
+    def stage(self, name, total):
+        self.name = name
+
+    def asked_to_stop(self):
+        return self.name == "Epoch 2"
+
+
 def outcome(config, prepared, workers):
+    if config.train.checkpoint_every == 999:
+        return resumed_outcome(config, prepared, workers)
     if config.task == "ranking":
         return ranking_outcome(config, prepared, workers)
     learner = learner_after(10, config, prepared, workers)
@@ -75,11 +100,14 @@ def cases(tmp_path_factory):
     pq.write_table(make_rows(11, seed=1), folder / "valid.parquet")
     pq.write_table(make_rows(17_000, seed=2), folder / "test.parquet")
     cases = {name: prepared_for(log, *EVERYTHING_ON, *overrides) for name, overrides in CASES.items()}
+    stopping = "train={epochs: 2, batch_size: 1500, checkpoint_every: 999}"
+    cases["resumed clicks"] = prepared_for(log, stopping, "data.valid=none")
     log, brief = (
         write_tastes(tmp_path_factory.mktemp("ranking")),
         ("model.dim=8", "train={epochs: 2, steps: 3}"),
     )
     cases |= {name: prepared_for(log, *brief, *overrides) for name, overrides in RANKING_CASES.items()}
+    cases["resumed dha"] = prepared_for(log, *brief, "train.checkpoint_every=999")
     pq.write_table(choices(2, 0), folder / "two.parquet")
     return cases | {"fewer users than workers": prepared_for(log, *brief, f"data.train={folder}/two.parquet")}
 
@@ -113,6 +141,17 @@ def test_ranking_on_several_workers_equals_ranking_on_one(alone, together, case)
         torch.testing.assert_close(worker[case]["factors"], alone[case]["factors"], atol=1e-4, rtol=0)
         for name, figures in alone[case]["metrics"]["test"].items():
             assert worker[case]["metrics"]["test"][name] == pytest.approx(figures, abs=2e-3)
+
+
+@pytest.mark.parametrize("case", ["resumed clicks", "resumed dha"])
+def test_a_checkpoint_resumes_on_as_many_workers_or_on_one(cases, alone, together, case):
+    config, prepared = cases[case]
+    job = Job(config, prepared, f"{prepared.folder}/resumed-on-{len(together)}-stopped")
+    assert latest_position(job.folder).epoch == 2
+    on_one = fit(job, Workers(), map_in_threads, Progress())
+    for metrics in (on_one, together[0][case]["resumed"]):
+        assert metrics["test"]["as_is"] == pytest.approx(alone[case]["resumed"]["test"]["as_is"], abs=5e-4)
+        assert [it["rows"] for it in metrics["train"]["history"]] == [prepared.rows("train")] * 2
 
 
 def test_each_worker_holds_only_its_part_of_each_table(alone, together):

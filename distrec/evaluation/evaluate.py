@@ -23,13 +23,13 @@ def evaluate_shards(
     shards: list[Block],
     workers: Workers,
     progress: Progress,
-    scenarios: Collection[str] = SCENARIOS,
+    only: Collection[str] = (),
 ) -> dict[str, Figures]:
     """The figures of each scenario, and of the rows whose user or item really is new.
 
-    The scenarios must include `as_is`. Progress is counted in shards.
+    `only` asks for some scenarios and nothing else. Progress is counted in shards.
     """
-    slices = {f"new_{field.side}": field for field in layout.ids}
+    scenarios, slices = only or SCENARIOS, {} if only else {f"new_{it.side}": it for it in layout.ids}
     metrics = {name: metrics_for(task) for name in (*scenarios, *slices)}
     # Sharded tables answer only when all workers ask, so they go in rounds and pad to the same length.
     rounds = [shards[at : at + workers.count] for at in range(0, len(shards), workers.count)]

@@ -62,7 +62,7 @@ class ClickMetrics:
     def figures(self) -> Figures:
         rows, loss, predicted, user_aucs, user_weight = self.sums[:5].tolist()
         skips, clicks = self.sums[5:].reshape(2, _BINS)
-        skips, clicks = skips[used := np.flatnonzero(skips + clicks)], clicks[used]
+        skips, clicks = skips[used := np.flatnonzero((skips > 0) | (clicks > 0))], clicks[used]
         clicked, skipped = float(clicks.sum()), float(skips.sum())
         weight = clicked + skipped
         entropy = -sum(part * math.log(part / weight) for part in (clicked, skipped) if part)

@@ -23,6 +23,7 @@ class CCCCPlus(Model):
         "model.dim": 32,
         "model.hidden": [128],
         "model.dropout": 0.3,
+        "model.gamma": 0,
         "model.track_records": True,
         "train.table_learning_rate": 0.03,
     }
@@ -37,14 +38,20 @@ class CCCCPlus(Model):
         self.crosses = Fields(layout.features("cross"), dim=0)
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([6 * dim, *settings.hidden, 1]))
         self.shortcut = nn.Parameter(torch.tensor([0, FIRST_PRODUCT_WEIGHT]).repeat_interleave(3 * dim))
+        self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)
 
     def forward(self, batch: Batch) -> torch.Tensor:
         # An ID's vector is a correction to what the features say, so a cold ID needs no vector at all.
         user_cf, item_cf = (batch.dropout(field(batch).vector, self.dropout) for field in self.ids)
         user, item, context = (fields(batch).total for fields in self.contents)
-        user, item = user + user_cf, item + item_cf
+        sides = [(user + user_cf, item + item_cf)]
+        if self.training and len(self.head_weights) > 1:  # CC-CC's CF-only and content-only scores.
+            sides += [(user_cf, item_cf), (user, item)]
+        return torch.stack([self._meet(*pair, context) for pair in sides]) + self.crosses(batch).linear
+
+    def _meet(self, user: torch.Tensor, item: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
         products = product(user, item), product(user, context), product(item, context)
         values = inputs = torch.cat([user, item, context, *products], dim=1)
         for place, layer in enumerate(self.layers):
             values = layer(values.relu_() if place else values)
-        return values[:, 0] + inputs @ self.shortcut + self.crosses(batch).linear
+        return values[:, 0] + inputs @ self.shortcut

@@ -1,8 +1,10 @@
 """Running a sweep's trials on Ray Tune, which stops those that lag behind."""
 
+import io
 import logging
 import os
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 from unittest import mock
 
@@ -51,7 +53,7 @@ def run_trials(base: Job, ledger: Ledger, job_of: JobOfTrial, on_end: Callable[[
     )
     trainable = tune.with_parameters(_run_trial, job_of=job_of, seats=seats)
     logger.setLevel(logging.CRITICAL)
-    with mock.patch.dict(os.environ, _SETTINGS):
+    with mock.patch.dict(os.environ, _SETTINGS), redirect_stdout(io.StringIO()):  # Tune prints a banner.
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([own])),
             tune_config=tune.TuneConfig(

@@ -8,7 +8,6 @@ from typing import Any
 from distrec.data.batches import read_stretches
 from distrec.data.tasks import TaskMap
 from distrec.evaluation.evaluate import evaluate_shards
-from distrec.evaluation.scenarios import SCENARIOS
 from distrec.inference.pointwise import save_replicated
 from distrec.progress import Progress
 from distrec.training.job import Job
@@ -48,8 +47,7 @@ class GradientLoop(Loop):
 
     def validate(self) -> tuple[float | None, Report]:
         with self.learner.optimiser.using(self.learner.optimiser.average):
-            figures = self.evaluate("valid", STOPPING_SCENARIOS)
-        report = {name: figures[name] for name in STOPPING_SCENARIOS}
+            report = self.evaluate("valid", STOPPING_SCENARIOS)
         losses = [it[LOSS_METRIC[self.job.config.task]] for it in report.values()]
         return None if None in losses else sum(filter(None, losses)) / len(losses), report
 
@@ -59,8 +57,8 @@ class GradientLoop(Loop):
             save_replicated(self.learner.model, self.learner.imputer, folder)
         return {}
 
-    def evaluate(self, part: str, scenarios: tuple[str, ...] = tuple(SCENARIOS)) -> Report:
+    def evaluate(self, part: str, only: tuple[str, ...] = ()) -> Report:
         shards, task = self.job.prepared.parts[part], self.job.config.task
         self.progress.stage(f"Scoring {part} rows", len(shards))
         scorer, layout = self.learner.scorer, self.learner.layout
-        return evaluate_shards(scorer, layout, task, shards, self.workers, self.progress, scenarios)
+        return evaluate_shards(scorer, layout, task, shards, self.workers, self.progress, only)
