@@ -19,6 +19,10 @@ class Diverged(InputError):
         )
 
 
+class TakenOver(InputError):
+    """Another job now holds this one's `output`."""
+
+
 class Stopped(Exception):
     """Training was asked to stop, and has saved a checkpoint."""
 

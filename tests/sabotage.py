@@ -2,9 +2,10 @@
 
 An order is an empty file in $SABOTAGE, named `STEP-MOMENT-VICTIM`. The moment is `step`, before that
 training step, or `checkpoint`, when the first table has been written after it. The victim is this `worker`,
-its `node`, or the `job` whose process ID is in the file `job`.
+its `node`, the `job` whose process ID is in the file `job`, or the `disk`, which then seems full.
 """
 
+import errno
 import os
 import signal
 import time
@@ -33,6 +34,8 @@ def obey(moment):
             order.unlink()
         except FileNotFoundError:  # Another worker was first.
             return
+        if victim == "disk":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         for pid in (*pids, os.getpid()):
             os.kill(pid, signal.SIGKILL)
             time.sleep(0.1)

@@ -148,6 +148,16 @@ def test_a_sweep_survives_a_failed_trial_and_an_interruption(submit, tmp_path):
     assert distrec.load(output).config.train == distrec.load(output / "best").config.train
 
 
+def test_a_sweep_stops_when_storage_fails_and_fails_no_trial(submit, tmp_path):
+    order = Path(submit.environment["SABOTAGE"], "3-checkpoint-disk")
+    order.touch()
+    settings = ["train={epochs: 1, checkpoint_every: 0}", "model.name=sabotage:Doomed", "tune.trials=2"]
+    result = run("distrec", "tune", saved(write_log(tmp_path), tmp_path), *settings, env=submit.environment)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False), result.stderr
+    assert "No space left" in result.stderr.splitlines()[-1]
+    assert "failed" not in (tmp_path / "run/checkpoints/trials/ledger.json").read_text()
+
+
 def test_a_sweep_of_two_workers_a_trial_needs_no_spare_cpu(submit, tmp_path, request):
     config = write_tastes(tmp_path)
     config = on_s3(config, request.getfixturevalue("s3").new_bucket()) if WEED else config

@@ -160,6 +160,24 @@ def test_repeats_weights_labels_and_time_become_confidences(log, tmp_path):
     assert extra.data == pytest.approx(expected * 4 / expected.mean())
 
 
+def test_items_that_only_cut_rows_have_do_not_flatter_the_metrics(log, tmp_path):
+    rows = choices(3000, 0).to_pydict()
+    rows["item"][2400:] = [f"launched late {it % 5}" for it in range(600)]
+    rows["time"] = list(range(3000))
+    pq.write_table(pa.table(rows), tmp_path / "train.parquet")
+    metrics = distrec.train(log, "model.name=als", "data.valid=", "data.test=", "item={id: item}", quiet=True)
+    assert (metrics["test"]["as_is"]["recall@100"], metrics["train"]["new_item_scale"]) == (0, 1)
+    assert metrics["test"]["new_item"]["recall@100"] == 1
+
+
+def test_a_new_users_features_never_come_from_a_later_part(log, tmp_path):
+    for part, users, mood in (("train", [1], 0), ("valid", [1, 1, 500], 1), ("test", [500], 2)):
+        rows = {"user": users, "item": ["a"] * len(users), "mood": [mood] * len(users)}
+        pq.write_table(pa.table(rows), tmp_path / f"{part}.parquet")
+    plain = ("data.time=", "user={id: user, features: {mood: number}}", "item={id: item}")
+    assert prepared_for(log, *plain)[1].directory.catalogue("user").rows["mood"].to_pylist() == [0, 1]
+
+
 def test_features_in_the_log_come_from_each_entitys_latest_training_row(log, tmp_path):
     rows = choices(1000, 0)
     rows = rows.append_column("mood", rows["time"]).take(np.random.default_rng(0).permutation(1000))

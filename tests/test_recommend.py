@@ -1,6 +1,7 @@
 """`recommend` for every kind of model, against scoring all pairs one by one."""
 
 import pickle
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from tastes import QUICK, choices, item_id, pairs_of, user_id, write_tastes
 
 import distrec
 from distrec.cli import main
-from distrec.inference import request
+from distrec.inference import recommender
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def unseen(model, users, items, seen, absent=()):
 
 @pytest.mark.parametrize("k", [7, 1000])
 def test_ranking_recommends_the_best_unseen_items(ranking, k, monkeypatch):
-    monkeypatch.setattr(request, "MOST_USERS_AT_ONCE", 50)
+    monkeypatch.setattr(recommender, "MOST_USERS_AT_ONCE", 50)
     model, seen = distrec.load(ranking["output"]), pairs_of(pq.read_table(ranking["data"]["train"]))
     users, items = (pd.read_parquet(ranking[side]["table"], columns=[side]) for side in ("user", "item"))
     assert_best(model.recommend(k=k), unseen(model, users, items, seen), k)
@@ -112,6 +113,33 @@ def test_users_can_be_given_in_any_form(ranking):
     assert pickle.loads(pickle.dumps(model)).recommend(ids, 3) == expected
 
 
+def test_one_dicts_features_do_not_touch_anothers(ranking):
+    model, new = distrec.load(ranking["output"]), {"user": user_id(239)}
+    together = model.recommend([new, {"user": 2, "club": 3}], 5)
+    assert together["item"][:5] == model.recommend([new], 5)["item"]
+    assert (
+        together["item"][5:].to_pylist() == model.recommend([{"user": 2, "club": 3}], 5)["item"].to_pylist()
+    )
+
+
+def test_uuids_can_be_asked_for_by_the_file_that_they_were_trained_on(tmp_path):
+    ids = [uuid.UUID(int=it) for it in range(3)]
+    pq.write_table(
+        pa.table({"user": pa.array([it.bytes for it in ids], pa.uuid()), "item": [1, 2, 3]}),
+        tmp_path / "log.parquet",
+    )
+    config = {
+        "task": "ranking",
+        "data": {"train": f"{tmp_path}/log.parquet"},
+        "user": {"id": "user"},
+        "item": {"id": "item"},
+    }
+    distrec.train(config | {"output": f"{tmp_path}/run"}, "model.name=als", quiet=True)
+    distrec.recommend(tmp_path / "run", tmp_path / "top.parquet", users=tmp_path / "log.parquet", quiet=True)
+    top = pairs_of(pq.read_table(tmp_path / "top.parquet"))
+    assert top == {(str(user), item) for own, user in enumerate(ids, 1) for item in {1, 2, 3} - {own}}
+
+
 def test_a_known_users_fresh_pairs_are_added_to_their_own(ranking):
     model, user = distrec.load(ranking["output"]), user_id(0)
     history = [{"user": user, "item": item_id(1 + 6 * it)} for it in range(3)]
@@ -129,13 +157,17 @@ def test_a_known_users_fresh_pairs_are_added_to_their_own(ranking):
         (pa.array([7, -2], pa.int32()), ["7.0", "-2", "9"], pa.array([-2, 7, 9], pa.int32())),
         (pa.array([2**64 - 1, 7], pa.uint64()), ["7", "9"], pa.array([7, 9, 2**64 - 1], pa.uint64())),
         (pa.array(["007", "7"]).dictionary_encode(), ["7", "x"], pa.array(["007", "7", "x"])),
+        (pa.array([12345678901, 7]), [7.0, 12345678902.0], pa.array([7, 12345678901, 12345678902])),
         (pa.array([7, 8]), ["7", "x"], pa.array(["7", "8", "x"], pa.large_string())),
     ],
 )
 def test_ids_come_back_as_the_log_has_them(tmp_path, logged, listed, returned):
     pq.write_table(pa.table({"user": [1, 2], "item": logged}), tmp_path / "log.parquet")
-    csv.write_csv(pa.table({"item": listed, "kind": listed}), tmp_path / "items.csv")
-    item = {"id": "item", "table": f"{tmp_path}/items.csv", "features": {"kind": "category"}}
+    table = f"{tmp_path}/items.{'csv' if isinstance(listed[0], str) else 'parquet'}"
+    (csv.write_csv if table.endswith("csv") else pq.write_table)(
+        pa.table({"item": listed, "kind": listed}), table
+    )
+    item = {"id": "item", "table": table, "features": {"kind": "category"}}
     config = {
         "task": "ranking",
         "data": {"train": f"{tmp_path}/log.parquet"},
@@ -143,7 +175,9 @@ def test_ids_come_back_as_the_log_has_them(tmp_path, logged, listed, returned):
         "item": item,
     }
     distrec.train(config | {"output": f"{tmp_path}/run"}, "model.name=als", quiet=True)
-    assert distrec.load(tmp_path / "run").recommend([3])["item"].combine_chunks().sort() == returned
+    model = distrec.load(tmp_path / "run")
+    assert model.recommend([3])["item"].combine_chunks().sort() == returned
+    assert model.recommend([3], items=returned.to_pylist())["score"] == model.recommend([3])["score"]
 
 
 def test_exported_vectors_give_the_scores(ranking, trained, tmp_path):

@@ -171,6 +171,15 @@ def test_overwriting_resumes_its_own_checkpoint_and_no_other(config, tmp_path, m
         earlier = scores_of(config)
 
 
+def test_overwriting_a_plain_run_spares_files_named_like_a_sweeps(config, tmp_path):
+    distrec.train(config, "train.epochs=1", quiet=True)
+    (tmp_path / "run/best.yaml").write_text("mine")
+    distrec.train(config, "train.epochs=1", overwrite=True, quiet=True)
+    with pytest.raises(distrec.InputError, match="did not write"):
+        distrec.tune(config, overwrite=True, quiet=True)
+    assert (tmp_path / "run/best.yaml").read_text() == "mine"
+
+
 def test_a_damaged_checkpoint_is_named(config, tmp_path, monkeypatch):
     crash_in_epoch(monkeypatch, 2, config)
     for part in tmp_path.glob("run/checkpoints/state-*/tables/0/rows/*"):

@@ -155,13 +155,13 @@ def test_a_job_that_lost_its_lock_commits_nothing_more(s3, local, bucket):
     def take_over(method, path):
         if "state-2-2" in path:
             del s3.fault
-            storage.write_bytes(f"{remote['output']}/.lock", b"another job")
+            storage.write_bytes(f"{remote['output']}/{locks.LEASE}", b"another job")
 
     s3.fault = take_over
     with pytest.raises(distrec.InputError, match="Another job has taken over"):
         distrec.train(remote, *BRIEF, quiet=True)
     assert storage.read_json(f"{remote['output']}/checkpoints/latest.json")["position"]["step"] == 1
-    assert storage.read_bytes(f"{remote['output']}/.lock") == b"another job"
+    assert storage.read_bytes(f"{remote['output']}/{locks.LEASE}") == b"another job"
 
 
 @pytest.mark.parametrize("path", ["s3://id:very/secret@bucket/log", "https://me:secret@host/log"])

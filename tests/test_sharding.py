@@ -109,7 +109,11 @@ def cases(tmp_path_factory):
     cases |= {name: prepared_for(log, *brief, *overrides) for name, overrides in RANKING_CASES.items()}
     cases["resumed dha"] = prepared_for(log, *brief, "train.checkpoint_every=999")
     pq.write_table(choices(2, 0), folder / "two.parquet")
-    return cases | {"fewer users than workers": prepared_for(log, *brief, f"data.train={folder}/two.parquet")}
+    return cases | {
+        "fewer users than workers": prepared_for(
+            log, *brief, f"data.train={folder}/two.parquet", "data.valid=none"
+        )
+    }
 
 
 @pytest.fixture(scope="module")

@@ -97,3 +97,16 @@ def test_only_a_finished_trial_wins_and_the_table_holds_no_formula(log, tmp_path
 def test_a_wrong_sweep_is_refused_before_ray_starts(log, override, message):
     with pytest.raises(distrec.InputError, match=message):
         distrec.tune(log, override, quiet=True)
+
+
+def test_the_worse_half_stops_after_three_and_six_epochs(log, tmp_path):
+    config = prepared_for(log, "tune={}", "train.epochs=12")[0]
+    ledger = Ledger(config, str(tmp_path))
+    trials = [ledger.next_trial() for _ in range(4)]
+    stops = {}
+    for epoch in range(1, 13):
+        for trial, figure in zip(trials, (0.9, 0.5, 0.95, 0.6), strict=True):
+            trial.figures.append(figure)
+            if ledger.lags(trial):
+                stops.setdefault(trial.number, []).append(epoch)
+    assert stops == {2: [3, 6]}

@@ -123,8 +123,10 @@ def _count_piece(
         if config.task == "ranking":
             whole = [id_keys(name, rows[name]) != MISSING for name in id_columns(config)]
             learnt &= (met.weights > 0) & whole[0] & whole[1]
-        later = Origin.CUT_ROW if source == "train" else Origin.HELD_OUT_FILE
-        origins = np.select([learnt, met.parts == 0], [Origin.LEARNT_ROW, Origin.IDLE_ROW], later)
+        first = Origin.CUT_VALID_ROW if source == "train" else Origin.VALID_FILE
+        origins = np.select(
+            [learnt, met.parts == 0], [Origin.LEARNT_ROW, Origin.IDLE_ROW], first + met.parts - 1
+        )
         for census in censuses.values():
             census.add(side_tables, rows, origins, met.times, numbers)
         return met.times[learnt & (random_shares(numbers, "choice") < share)]

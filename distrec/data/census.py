@@ -23,9 +23,15 @@ class Origin(IntEnum):
     LEARNT_ROW = 0
     IDLE_ROW = 1
     """A training row that is no interaction, such as an unclicked one in a ranking task."""
-    CUT_ROW = 2
-    SIDE_TABLE = 3
-    HELD_OUT_FILE = 4
+    CUT_VALID_ROW = 2
+    CUT_TEST_ROW = 3
+    SIDE_TABLE = 4
+    VALID_FILE = 5
+    TEST_FILE = 6
+
+
+# For each origin, its stretch of the catalogue: trained, foreseen, listed, or none of those.
+_STRETCHES = np.array([0, 1, 2, 2, 1, 3, 3], np.int8)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,8 @@ class Census:
 
     def __init__(self, config: Config, side: str, features: list[str]) -> None:
         """`features` are the side's features that the log has."""
-        self._config, self._id, self._features = config, config.entities[side].id, features
+        self._config, self._side, self._features = config, side, features
+        self._id = config.entities[side].id
         self._parts: list[_Found] = []
         self._log_types: set[pa.DataType] = set()
 
@@ -71,7 +78,10 @@ class Census:
 
     def add_side_table(self, side_tables: dict[str, SideTable], ids: list[Column]) -> None:
         found = self._compact()
-        logged = KeyIndex(found.keys[found.order[0] < Origin.SIDE_TABLE])
+        origins = found.order[0]
+        logged = KeyIndex(found.keys[origins < Origin.SIDE_TABLE])
+        cut = np.flatnonzero(_STRETCHES[origins] == 2)
+        origins[cut[side_tables[self._side].index.find(found.keys[cut]) >= 0]] = Origin.SIDE_TABLE
         for all_ids in ids:
             some = plain_values(all_ids).filter(logged.find(id_keys(self._id, all_ids)) < 0)
             zeros = np.zeros(len(some), np.int64)
@@ -84,16 +94,14 @@ class Census:
     def catalogue(self, from_text: bool = False) -> Catalogue:
         """With `from_text`, the log's IDs have no type of their own, and are integers if they can be."""
         found = self._compact()
-        groups = (found.order[0] > Origin.LEARNT_ROW).astype(np.int8) + (
-            found.order[0] == Origin.HELD_OUT_FILE
-        )
+        groups = _STRETCHES[found.order[0]]
         # Workers take ranges of entities, so the busy ones are spread at random.
         lots = random_bits(found.keys, "catalogue") >> np.uint64(2)
         order = np.argsort(groups.astype(np.uint64) << np.uint64(62) | lots)
         rows, keys = found.rows.take(order), found.keys[order]
         rows = rows.set_column(0, self._id, self._in_logs_type(rows[0], keys, from_text))
         table = rows.add_column(0, f"key of {self._id}", pa.array(keys)).combine_chunks()
-        return Catalogue(table, int((groups == 0).sum()), int((groups < 2).sum()))
+        return Catalogue(table, *(int((groups <= it).sum()) for it in range(3)))
 
     def _append(self, parts: list[_Found]) -> None:
         self._parts += parts
@@ -105,8 +113,8 @@ class Census:
         if sum(len(part.keys) for part in self._parts[1:]) == 0:
             return self._parts[0]
         tables = [part.rows for part in self._parts if len(part.keys)]
-        kind = _common_type({table[0].type for table in tables})
-        rows = pa.concat_tables(table.set_column(0, self._id, table[0].cast(kind)) for table in tables)
+        ids = _alike([table[0] for table in tables])
+        rows = pa.concat_tables(it.set_column(0, self._id, own) for it, own in zip(tables, ids, strict=True))
         keys = np.concatenate([part.keys for part in self._parts])
         order = list(map(np.concatenate, zip(*(part.order for part in self._parts), strict=True)))
         self._parts.clear()
@@ -127,11 +135,23 @@ class Census:
         return ids
 
 
-def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
-    if kinds == {pa.string()} or len(kinds) > 1:
-        numbers = all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds)
-        return pa.int64() if numbers else pa.large_string()
-    return kinds.pop()
+def _alike(columns: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
+    """IDs in one type: their own, or else integers, or else text."""
+    if (kinds := {column.type for column in columns}) != {pa.string()} and len(kinds) == 1:
+        return columns
+    if any("binary" in str(kind) for kind in kinds):
+        texts = (it if "binary" in str(it.type) else it.cast(pa.large_string()) for it in columns)
+        return [it.cast(pa.large_binary()) for it in texts]
+    columns = list(map(_as_integers_if_whole, columns))
+    whole = all(column.type == pa.int64() for column in columns)
+    return columns if whole else [column.cast(pa.large_string()) for column in columns]
+
+
+def _as_integers_if_whole(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    with suppress(pa.ArrowInvalid):
+        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+            return column.cast(pa.int64())
+    return column
 
 
 def _best_of_each(keys: np.ndarray, order: list[np.ndarray]) -> np.ndarray:

@@ -42,8 +42,11 @@ class Trial:
 class RankingMetrics:
     """Over all users, over new users, and for new items when ranked among themselves."""
 
-    def __init__(self, items: np.ndarray, trained_items: int, slices: tuple[str, ...] = SLICES) -> None:
-        self._items, self._trained, self._slices = items, trained_items, slices
+    def __init__(
+        self, items: np.ndarray, trained: int, candidates: int, slices: tuple[str, ...] = SLICES
+    ) -> None:
+        """The first items are trained. Past `candidates`, they count only among the new ones."""
+        self._items, self._trained, self._candidates, self._slices = items, trained, candidates, slices
         self.sums = np.zeros((len(slices), 2 + len(_NAMES)))
 
     def add(self, trial: Trial) -> None:
@@ -51,13 +54,15 @@ class RankingMetrics:
         seen = csr_array((trial.seen.data, trial.seen.indices, trial.seen.indptr), trial.chosen.shape)
         fresh = csr_array(trial.chosen.astype(bool) > seen.astype(bool))
         for place, name in enumerate(self._slices):
-            first = self._trained * (name == "new_item")
-            relevant = fresh[:, first : len(self._items)] if first else fresh
+            ranked_items = (
+                slice(self._trained, len(self._items)) if name == "new_item" else slice(self._candidates)
+            )
+            relevant = fresh[:, ranked_items] if name == "new_item" else fresh
             users = np.flatnonzero((np.diff(relevant.indptr) > 0) & (trial.new | (name != "new_user")))
             for start in range(0, len(users), USERS_AT_ONCE):
                 some = users[start : start + USERS_AT_ONCE]
-                left_out = seen[some][:, first : len(self._items)]
-                ranked = top_k(trial.vectors[some], self._items[first:], left_out, K)[0]
+                left_out = seen[some][:, ranked_items]
+                ranked = top_k(trial.vectors[some], self._items[ranked_items], left_out, K)[0]
                 own = relevant[some]
                 self.sums[place] += (own.nnz, len(some), *user_figures(ranked, own).sum(1))
 

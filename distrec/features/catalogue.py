@@ -10,6 +10,8 @@ from distrec.features.arrow_files import read_arrow, write_arrow
 from distrec.features.keys import KeyIndex
 from distrec.features.values import id_keys
 
+_COUNTS = ("trained", "foreseen", "listed")
+
 
 @dataclass(frozen=True)
 class Catalogue:
@@ -18,6 +20,8 @@ class Catalogue:
     table: pa.Table
     """The keys, the raw IDs, and the features that are columns of the log, as `read_values` gives them."""
     trained: int
+    foreseen: int
+    """Past this many come entities that only held-out rows have. To know of them is to know those rows."""
     listed: int
     """Past this many come entities that only held-out files have. They are no part of the model."""
 
@@ -52,13 +56,13 @@ class Catalogue:
         return rows
 
     def only_listed(self) -> "Catalogue":
-        return Catalogue(self.table.slice(0, self.listed), self.trained, self.listed)
+        return Catalogue(self.table.slice(0, self.listed), self.trained, self.foreseen, self.listed)
 
     def save(self, path: str) -> None:
-        table = self.table.replace_schema_metadata({"trained": str(self.trained), "listed": str(self.listed)})
+        table = self.table.replace_schema_metadata({name: str(getattr(self, name)) for name in _COUNTS})
         write_arrow(path, table.schema, [table])
 
     @classmethod
     def load(cls, path: str) -> "Catalogue":
         table = read_arrow(path)
-        return cls(table, int(table.schema.metadata[b"trained"]), int(table.schema.metadata[b"listed"]))
+        return cls(table, *(int(table.schema.metadata[name.encode()]) for name in _COUNTS))

@@ -1,6 +1,7 @@
 """Each user's top items under any kind of model, with raw IDs and without the items they have seen."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +15,13 @@ from distrec.evaluation.top_k import top_k
 from distrec.features.catalogue import Catalogue
 from distrec.features.keys import KeyIndex
 from distrec.features.values import id_keys
-from distrec.inference.request import Request
+from distrec.inference.request import Request, each_once
 from distrec.inference.score_files import SCORE
 from distrec.inference.seen import Seen
 from distrec.models.ranking.sources import row_of_entries
 
 RANK = "rank"
+MOST_USERS_AT_ONCE, MOST_RESULTS_AT_ONCE = 1 << 13, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,15 @@ class Recommender:
     @property
     def candidates(self) -> int:
         return len(self._items)
+
+    def batches(self, users: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """The users' rows, each user once, in batches whose results take bounded memory."""
+        results = max(min(self._request.k, self.candidates), 1)
+        size = int(np.clip(MOST_RESULTS_AT_ONCE // results, 1, MOST_USERS_AT_ONCE))
+        for rows in each_once(self._model.config, "user", users):
+            # Copies, because a pickled slice would carry its whole table.
+            for start in range(0, max(rows.num_rows, 1), size):
+                yield rows.take(np.arange(start, min(start + size, rows.num_rows)))
 
     def left_out(self, users: pa.Table) -> csr_array:
         """[users, candidates]: what they have seen, by the model's pairs or the request's."""

@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from distrec.config import Config
 from distrec.data.sources import entity_columns, id_columns
-from distrec.data.targets import read_labels, read_times, read_weights
+from distrec.data.targets import LARGEST_FLOAT32, read_labels, read_times, read_weights
 from distrec.errors import InputError
 from distrec.features.columns import picked
 from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.values import id_keys
 from distrec.models.ranking.sources import spread
 
-MOST_USERS_AT_ONCE, MOST_RESULTS_AT_ONCE = 1 << 13, 1 << 20
 _PAIR = np.dtype([("user", "i8"), ("item", "i8"), ("weight", "f4"), ("time", "f8")])
 
 
@@ -63,19 +62,11 @@ class Request:
     ) -> "Request":
         if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k must be a whole number of 1 or more, not {k!r}.")
-        candidates = None if items is None else list(_each_once(config, "item", items))
+        candidates = None if items is None else list(each_once(config, "item", items))
         return cls(int(k), GivenPairs.of(config, exclude, history), candidates)
 
-    def batches(self, config: Config, users: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """The users' rows, each user once, in batches whose results take bounded memory."""
-        size = int(np.clip(MOST_RESULTS_AT_ONCE // self.k, 1, MOST_USERS_AT_ONCE))
-        for rows in _each_once(config, "user", users):
-            # Copies, because a pickled slice would carry its whole table.
-            for start in range(0, max(rows.num_rows, 1), size):
-                yield rows.take(np.arange(start, min(start + size, rows.num_rows)))
 
-
-def _each_once(config: Config, side: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def each_once(config: Config, side: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Each entity's first row. A user with no ID is one cold user, and an item with none is no candidate."""
     columns = entity_columns(config, side)
     met = [KeyIndex(np.array([MISSING] * (side == "item"), np.int64))]
@@ -96,7 +87,7 @@ def _pairs(config: Config, rows: pa.Table, learnt: bool) -> np.ndarray:
     pairs["user"], pairs["item"] = (id_keys(name, rows[name]) for name in id_columns(config))
     if learnt:
         weights = read_weights(config, rows) if data.weight in rows.column_names else np.nan
-        if np.isinf(weights).any() or np.less(weights, 0).any():
+        if np.greater(weights, LARGEST_FLOAT32).any() or np.less(weights, 0).any():
             raise InputError(f"The weight {data.weight!r} must be a finite number, zero or more.")
         chosen = read_labels(config, rows) > 0 if data.label in rows.column_names else True
         pairs["weight"] = np.where(chosen, weights, 0)

@@ -1,8 +1,10 @@
 """What Python callers pass as rows, IDs or pairs, as Arrow tables."""
 
 from collections.abc import Collection, Mapping
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
@@ -26,15 +28,23 @@ def as_table(rows: Any, wanted: Collection[str]) -> pa.Table:
         raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
 
 
-def entity_rows(config: Config, side: str, given: Any) -> pa.Table:
+def entity_rows(config: Config, side: str, given: Any) -> list[pa.Table]:
     """From one ID, a collection of IDs, or rows that have the ID."""
     columns = entity_columns(config, side)
     dicts = isinstance(given, list) and given and isinstance(given[0], Mapping)
     if not (dicts or hasattr(given, "columns") or isinstance(given, Mapping)):
         one = isinstance(given, str | bytes) or not hasattr(given, "__iter__")
         ids = [given] if one else given if hasattr(given, "dtype") or hasattr(given, "type") else list(given)
-        given = {columns[0]: ids}
-    return _with_columns(as_table(given, columns), columns[:1], f"{side}s")
+        huge = isinstance(ids, list) and any(isinstance(it, int) and it >= 1 << 63 for it in ids)
+        given = {
+            columns[0]: np.array(ids, np.uint64) if huge and all(0 <= it < 1 << 64 for it in ids) else ids
+        }
+    rows = _with_columns(as_table(given, columns), columns[:1], f"{side}s")
+    if not dicts:
+        return [rows]
+    # A dict that lacks a feature takes the stored one, whatever the other dicts have.
+    runs = groupby(enumerate(given), key=lambda it: [name for name in columns[1:] if name in it[1]])
+    return [rows.select([columns[0], *names]).take([place for place, _ in run]) for names, run in runs]
 
 
 def pair_rows(config: Config, given: Any, name: str) -> pa.Table:

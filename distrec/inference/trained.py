@@ -76,13 +76,15 @@ class TrainedModel(Scoring, ABC):
             k,
             [] if exclude is None else [pair_rows(config, exclude, "exclude")],
             [] if history is None else [pair_rows(config, history, "history")],
-            None if items is None else [entity_rows(config, "item", items)],
+            None if items is None else entity_rows(config, "item", items),
         )
         recommender = Recommender(self, request)
         rows = (
-            self.catalogues["user"].rows.select([0]) if users is None else entity_rows(config, "user", users)
+            [self.catalogues["user"].rows.select([0])]
+            if users is None
+            else entity_rows(config, "user", users)
         )
-        return pa.concat_tables(map(recommender, request.batches(config, [rows])))
+        return pa.concat_tables(map(recommender, recommender.batches(rows)))
 
     def required_columns(self, absent: Collection[str] = ()) -> list[str]:
         for name in absent:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from distrec.config import Cluster
 from distrec.errors import InputError
-from distrec.runtime.nodes import NO_LIMIT, Kinds, node_kinds
+from distrec.runtime.nodes import NO_LIMIT, Kinds, node_kinds, on_kuberay
 from distrec.training.memory_plan import GB, MemoryPlan
 
 # Past eight threads a step gains little. Half a CPU lets a laptop try out more workers than it has cores.
@@ -40,6 +40,8 @@ def find_seats(
             # Ray sets part of each node aside for its object store, which distrec leaves almost empty.
             share = min((node["memory"] / _bytes(node) for node, _ in kinds if "memory" in node), default=0)
             return Seats(cpus, int(memory * share), copies)
+    if on_kuberay():
+        return Seats(1, 0, 1)
     most = room(kinds, cluster.gpu, CPU_CHOICES[-1], 0)
     if plan and most >= cluster.workers:
         fitting = room(kinds, cluster.gpu, CPU_CHOICES[-1], memory)

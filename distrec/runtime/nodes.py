@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private.state import state
+import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrec import storage
@@ -30,16 +30,26 @@ def on_node(node_id: str | None = None) -> dict[str, Any]:
 
 def node_kinds(recheck: bool = False) -> Kinds:
     """Ray takes a while to notice that a node has died. With `recheck`, only those that answer count."""
-    if kinds := _autoscaling():
+    if kinds := _launcher_kinds():
         return kinds
     answers = _unseen([]) if recheck else None
     return [(it["Resources"], 1) for it in _alive() if answers is None or it["NodeID"] in answers]
 
 
+def can_grow() -> bool:
+    """Whether something starts and replaces nodes: the cluster launcher's autoscaler, or KubeRay."""
+    return on_kuberay() or sum(count for _, count in _launcher_kinds()) > 1
+
+
+def on_kuberay() -> bool:
+    """It does not tell a job what nodes it could add."""
+    return "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ
+
+
 def require_shared(paths: list[str]) -> None:
     """Stop unless every node sees these files and folders as this one does."""
     local = [path for path in paths if storage.is_local(path)]
-    if sum(count for _, count in _autoscaling()) > 1:  # Nodes that are yet to come cannot be asked.
+    if can_grow():  # Nodes that are yet to come cannot be asked.
         for path in local:
             if not _filesystem_type(path).startswith(_NETWORK_FILESYSTEMS):
                 raise InputError(f"{path} is on this node's own disk, and the cluster can add nodes. {_CURE}")
@@ -66,9 +76,14 @@ def _alive() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
-def _autoscaling() -> Kinds:
-    groups = getattr(state.get_cluster_config(), "node_group_configs", ())
-    return [(dict(it.resources), NO_LIMIT if it.max_count < 0 else it.max_count) for it in groups]
+def _launcher_kinds() -> Kinds:
+    """The cluster launcher leaves its config on the head, with each kind's resources filled in."""
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    config = (yaml.safe_load(path.read_text()) if path.exists() else None) or {}
+    return [
+        (it.get("resources", {}), it.get("max_workers", 0) + (name == config.get("head_node_type")))
+        for name, it in config.get("available_node_types", {}).items()
+    ]
 
 
 def _unseen(paths: list[str]) -> dict[str, list[str]]:

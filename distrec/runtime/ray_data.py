@@ -56,7 +56,7 @@ def _results(dataset: ray.data.Dataset) -> Iterator:
     for bundle in dataset.iter_internal_ref_bundles():
         for block in ray.get(bundle.block_refs):
             result = _unpack(block)
-            if isinstance(result, InputError):
+            if isinstance(result, InputError | OSError):
                 raise result
             yield result
 
@@ -64,7 +64,7 @@ def _results(dataset: ray.data.Dataset) -> Iterator:
 def _run(block: pa.Table, task: ray.ObjectRef) -> pa.Table:
     try:
         return _pack(ray.get(task)(_unpack(block)))
-    except InputError as error:  # Returned, because Ray would log it and wrap it in a traceback.
+    except (InputError, OSError) as error:  # Returned, because Ray would log it and wrap it in a traceback.
         return _pack(error)
 
 

@@ -19,7 +19,7 @@ from distrec.errors import InputError, Stopped
 from distrec.progress import Progress
 from distrec.runtime.capacity import Seats, find_seats
 from distrec.runtime.mailbox import Mailbox
-from distrec.runtime.nodes import node_kinds, on_node
+from distrec.runtime.nodes import can_grow, node_kinds, on_node
 from distrec.runtime.ray_worker import OwnRendezvous, work
 from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
@@ -49,7 +49,8 @@ def fit_on_ray(job: Job, progress: Progress, seats: Seats | None = None) -> dict
                 if (failures := 1 + failures * (reached == before)) == MOST_FAILURES_IN_A_ROW:
                     raise OSError(f"Workers were lost {failures} times in a row. Ray says: {error}") from None
                 progress.note("A worker was lost. Starting again from the last checkpoint.")
-        running, seats = _reseated(job, seats.copies, progress)
+        if not can_grow():
+            running, seats = _reseated(job, seats.copies, progress)
 
 
 def ray_storage(folder: str) -> dict[str, Any]:
@@ -65,6 +66,7 @@ def ray_storage(folder: str) -> dict[str, Any]:
 def _attempt(job: Job, seats: Seats, progress: Progress) -> dict[str, Any]:
     assert job.config.cluster
     mailbox: Any = ray.remote(Mailbox).options(**on_node()).remote()
+    job.claim.confirm()
     storage.remove(f"{job.folder}/ray")  # Ray Train would take its old notes for a run to restore.
     trainer = ray.train.torch.TorchTrainer(
         work,

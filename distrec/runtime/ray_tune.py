@@ -3,19 +3,19 @@
 import io
 import logging
 import os
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 from unittest import mock
 
 import torch
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from distrec.config import Cluster
 from distrec.data.tasks import map_in_threads
-from distrec.errors import InputError
+from distrec.errors import InputError, TakenOver
 from distrec.progress import Progress
 from distrec.runtime.capacity import Seats, find_seats
 from distrec.runtime.ray_train import fit_on_ray, ray_storage
@@ -53,12 +53,13 @@ def run_trials(base: Job, ledger: Ledger, job_of: JobOfTrial, on_end: Callable[[
     )
     trainable = tune.with_parameters(_run_trial, job_of=job_of, seats=seats)
     logger.setLevel(logging.CRITICAL)
-    with mock.patch.dict(os.environ, _SETTINGS), redirect_stdout(io.StringIO()):  # Tune prints a banner.
+    searcher = _FromLedger(ledger, on_end)
+    with mock.patch.dict(os.environ, _SETTINGS), redirect_stdout(io.StringIO()), _unwrapping_errors():
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([own])),
             tune_config=tune.TuneConfig(
-                search_alg=_FromLedger(ledger, on_end),
-                scheduler=_SparingTheDefaults(config.train.epochs),
+                search_alg=searcher,
+                scheduler=_Halving(searcher),
                 num_samples=ledger.left,
                 max_concurrent_trials=seats.copies,
                 reuse_actors=True,
@@ -71,20 +72,37 @@ def run_trials(base: Job, ledger: Ledger, job_of: JobOfTrial, on_end: Callable[[
     return seats.copies
 
 
+@contextmanager
+def _unwrapping_errors() -> Iterator[None]:
+    """Tune wraps what the searcher raises in errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, OSError | InputError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or error from None
+
+
 def _run_trial(trial: dict[str, Any], job_of: JobOfTrial, seats: Seats) -> None:
     job = None
     try:
         job = job_of(trial["number"], trial["settings"])
         cluster, progress = job.config.cluster, _Reporting()
+        plan = MemoryPlan.of(job.config, job.prepared)
         if cluster and cluster.workers > 1:
+            find_seats(cluster, plan)
             fit_on_ray(job, progress, seats)
         else:
+            plan.check_this_machine()
             torch.set_num_threads(seats.threads)
             device = "cuda" if cluster and cluster.gpu else job.config.train.device
             fit(job, Workers(device=torch.device(device)), map_in_threads, progress)
         position = latest_position(job.folder)
         if not position or position.kept_figure is None:
             raise InputError("The validation rows leave its loss undefined.")
+    except (OSError, TakenOver) as error:  # No fault of the trial's settings, so the sweep stops instead.
+        tune.report({"fatal": str(error)})
     except Exception as error:
         tune.report({"failure": str(error).strip().splitlines()[-1] if str(error) else repr(error)})
     else:
@@ -95,7 +113,7 @@ def _run_trial(trial: dict[str, Any], job_of: JobOfTrial, seats: Seats) -> None:
 class _Reporting(Progress):
     def judged(self, epoch: int, figure: float, seconds: float) -> None:
         """If Tune stops the trial, this call does not return."""
-        tune.report({"epoch": epoch, "figure": figure, "epochs": epoch, "kept": figure, "seconds": seconds})
+        tune.report({"figure": figure, "epochs": epoch, "kept": figure, "seconds": seconds})
 
 
 class _FromLedger(Searcher):
@@ -110,11 +128,17 @@ class _FromLedger(Searcher):
         return {"number": trial.number, "settings": trial.settings}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if "fatal" in result:
+            raise OSError(result["fatal"])
         if "kept" in result:
             trial, earlier = self._trials[trial_id], result["epochs"] - 1
             # A resumed trial may have epochs that were never heard of, or repeat some.
             trial.figures = [*(trial.figures + [result["kept"]] * earlier)[:earlier], result["kept"]]
             trial.seconds = result["seconds"]
+
+    def lags(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self.on_trial_result(trial_id, result)
+        return self._ledger.lags(self._trials[trial_id])
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -133,13 +157,13 @@ class _FromLedger(Searcher):
         return {}
 
 
-class _SparingTheDefaults(ASHAScheduler):
-    """After 3, 6, 12... epochs, the worse half of the trials stop. Trial 0 always runs to its end."""
+class _Halving(FIFOScheduler):
+    """Successive halving, like Tune's ASHA, but against the ledger's trials, so it outlasts a restart too."""
 
-    def __init__(self, epochs: int) -> None:
-        grace = min(3, max(epochs // 2, 1))
-        super().__init__("epoch", "figure", "min", max(epochs - 1, grace), grace, 2, stop_last_trials=False)
+    def __init__(self, searcher: _FromLedger) -> None:
+        super().__init__()
+        self._searcher = searcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        decision = super().on_trial_result(tune_controller, trial, result)
-        return decision if trial.config["number"] else TrialScheduler.CONTINUE
+        lags = "figure" in result and self._searcher.lags(trial.trial_id, result)
+        return TrialScheduler.STOP if lags else TrialScheduler.CONTINUE

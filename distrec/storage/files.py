@@ -142,6 +142,7 @@ def write_whole(path: str, staging: str | None = None) -> Iterator[IO[bytes]]:
     try:
         with open_file(partial, "wb") as file:
             yield file
+        flush_to_disk(partial)
         move(partial, path)
     finally:
         remove(partial)

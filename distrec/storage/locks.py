@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from distrec.errors import InputError
-from distrec.storage.files import filesystem, is_local, names_in, read_bytes, remove
+from distrec.errors import InputError, TakenOver
+from distrec.storage.files import filesystem, is_local, read_bytes, remove
 
-LEASE = ".lock"
+LEASE = ".distrec-lock"
 # The holder renews its lease this often. One that has stood still for longer than the second is free.
 SECONDS_BETWEEN_RENEWALS, SECONDS_TO_LAPSE = 3, 20
 
@@ -26,39 +26,42 @@ class Claim:
 
     def confirm(self) -> None:
         if self.lease and not _content(self.lease).startswith(self.token.encode()):
-            raise InputError(
+            raise TakenOver(
                 f"Another job has taken over {self.lease.removesuffix(LEASE)}, so this one stops."
             )
 
 
 @contextmanager
 def exclusive(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
-    with _locked(folder) if is_local(folder) else _leased(folder, note) as claim:
+    with _locked(folder, note) if is_local(folder) else _leased(folder, note) as claim:
         yield claim
 
 
 @contextmanager
-def _locked(folder: str) -> Iterator[Claim]:
-    """The lock ends with the process, however that ends."""
-    new = not os.path.exists(folder)
+def _locked(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+    """The lock ends with the process, however that ends. It is on a file, which NFS can lock too."""
+    new, path = not os.path.exists(folder), f"{folder}/{LEASE}"
     try:
         os.makedirs(folder, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
+        handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from None
-    try:
+    with os.fdopen(handle):
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            new = False
+            if not os.path.samestat(os.fstat(handle), os.stat(path)):  # Its holder has just deleted it.
+                raise BlockingIOError
+        except (BlockingIOError, FileNotFoundError):
             raise _in_use(folder) from None
-        except OSError:  # Some network filesystems have no locks.
-            pass
-        yield Claim()
-    finally:
-        if new and not names_in(folder):
-            os.rmdir(folder)
-        os.close(handle)
+        except OSError:
+            note(f"{folder} is on a filesystem with no locks. Start no second job on it.")
+        try:
+            yield Claim()
+        finally:
+            with suppress(OSError):
+                os.remove(path)
+                if new:
+                    os.rmdir(folder)  # This fails unless nothing was written.
 
 
 @contextmanager

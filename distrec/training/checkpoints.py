@@ -20,6 +20,8 @@ from distrec.workers import Workers
 
 FORMAT_VERSION = 1
 LATEST, _PREFIX = "latest.json", "state-"
+TRIALS = "trials"
+"""A sweep keeps a folder like its own for each trial, under this name."""
 
 
 def latest_position(folder: str) -> Position | None:

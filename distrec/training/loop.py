@@ -156,24 +156,27 @@ class Loop(ABC):
             position.best_epoch, position.kept_figure = epoch, figure
             position.best_figure = None if figure is None else min(lowest, figure)
             self._checkpoints.keep_as_best(position)
-        self._tell(entry, report)
+        self._tell(entry)
 
-    def _tell(self, entry: dict[str, Any], report: Report) -> None:
-        points = {
-            f"valid_{name}/{key}": value
-            for name, figures in report.items()
-            for key, value in figures.items()
-            if isinstance(value, float)
-        }
+    def _tell(self, entry: dict[str, Any]) -> None:
+        points = curve_points(entry)
         shown = (key for key in ("logloss", "auc", "rmse", "map@100") if f"valid_as_is/{key}" in points)
         valid = "".join(f", valid {key} {points[f'valid_as_is/{key}']:.4f}" for key in shown)
-        rate = entry["rows"] / entry["seconds"]
+        rate = points["train/rows_per_s"]
         self.progress.note(f"Epoch {entry['epoch']}: loss {entry['loss']:.4f}{valid}, {rate:,.0f} rows/s")
-        self.progress.curves(
-            self._steps_taken(), {"train/loss": entry["loss"], "train/rows_per_s": rate, **points}
-        )
+        self.progress.curves(self._steps_taken(), points)
         if self.position.kept_figure is not None:
             self.progress.judged(entry["epoch"], self.position.kept_figure, self.position.seconds)
 
     def _steps_taken(self) -> int:
         return sum(map(self.steps_in, range(1, self.position.epoch))) + self.position.step
+
+
+def curve_points(entry: dict[str, Any]) -> dict[str, float]:
+    """Of one epoch of the history."""
+    return {"train/loss": entry["loss"], "train/rows_per_s": entry["rows"] / entry["seconds"]} | {
+        f"valid_{name}/{key}": value
+        for name, figures in entry.get("valid", {}).items()
+        for key, value in figures.items()
+        if isinstance(value, float)
+    }

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from statistics import median
 from typing import Any
 
 import optuna
@@ -11,10 +12,10 @@ from optuna.distributions import CategoricalDistribution
 from distrec import storage
 from distrec.config import Config
 from distrec.hashing import seed_of
+from distrec.training.checkpoints import TRIALS
 from distrec.tuning.space import distributions, value_of
 
-RANDOM_TRIALS = 6
-TRIALS = "trials"
+RANDOM_TRIALS, FIRST_RUNG = 6, 3
 
 
 def trial_folder(sweep_folder: str, number: int) -> str:
@@ -36,8 +37,9 @@ class Trial:
 
 
 class Ledger:
-    def __init__(self, config: Config, folder: str) -> None:
+    def __init__(self, config: Config, folder: str, claim: storage.Claim | None = None) -> None:
         assert config.tune
+        self._claim = claim or storage.Claim()
         self._config, self._folder, self._wanted = config, folder, config.tune.trials
         self.space = distributions(config)
         saved = storage.read_json(self._path) if storage.exists(self._path) else []
@@ -67,6 +69,16 @@ class Ledger:
         self.trials.append(Trial(len(self.trials), self._suggestion() if self.trials else {}))
         self._save()
         return self.trials[-1]
+
+    def lags(self, trial: Trial) -> bool:
+        """After 3, 6, 12... epochs, the worse half of the trials stop. Trial 0 always runs to its end."""
+        epoch, most = len(trial.figures), self._config.train.epochs
+        first = min(FIRST_RUNG, max(most // 2, 1))
+        if not trial.number or epoch >= most or epoch % first or (epoch // first).bit_count() != 1:
+            return False
+        return trial.figures[-1] > median(
+            it.figures[epoch - 1] for it in self.trials if len(it.figures) >= epoch
+        )
 
     def end(self, trial: Trial, status: str) -> None:
         trial.status = status
@@ -104,4 +116,5 @@ class Ledger:
         return value if isinstance(value, int) else min(max(float(f"{value:.3g}"), bounds.low), bounds.high)
 
     def _save(self) -> None:
+        self._claim.confirm()
         storage.write_json(self._path, [asdict(trial) for trial in self.trials])

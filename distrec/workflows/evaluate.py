@@ -73,7 +73,7 @@ def _judge_pairs(model: FactorisedModel, survey: Survey, recommender: Recommende
     )
     # Items that the model lacks get columns of their own, past those that it can recommend.
     items = np.where(items < 0, len(known["item"]) + np.arange(len(items)), items)
-    metrics = RankingMetrics(model.all_items(), known["item"].trained)
+    metrics = RankingMetrics(model.all_items(), known["item"].trained, len(known["item"]))
     survey.progress.stage("Ranking", directory.shards)
     for done, shard in enumerate(map_in_threads(read_pairs, directory.shard_paths), 1):
         pairs = shard.interactions("test")
@@ -84,4 +84,9 @@ def _judge_pairs(model: FactorisedModel, survey: Survey, recommender: Recommende
         new = (numbers < 0) | (numbers >= known["user"].trained)
         metrics.add(Trial(model.represent("user", rows), new, recommender.left_out(rows), chosen))
         survey.progress.reached(done)
-    return metrics.figures()
+    figures = metrics.figures()
+    if seen := directory.pairs["test"] - int(figures["as_is"]["rows"] or 0):
+        survey.progress.note(
+            f"{seen:,} of the {directory.pairs['test']:,} pairs were seen before, and are left out."
+        )
+    return figures

@@ -1,6 +1,7 @@
 """Each user's top items, as Parquet."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from distrec.config import Config
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
 from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
+from distrec.features.columns import naming, plain_values
 from distrec.inference.bundle import load
 from distrec.inference.recommender import RANK, Recommender
 from distrec.inference.request import Request
@@ -55,12 +57,15 @@ def recommend(
         _entity_rows(model, "item", files["item"], ids[1]) if files["item"] else None,
     )
     recommender = Recommender(model, request)
-    batches = request.batches(config, _entity_rows(model, "user", files["user"], ids[0]))
+    tally = Counter[str]()
+    batches = _tallied(model, recommender.batches(_entity_rows(model, "user", files["user"], ids[0])), tally)
     with show_progress(quiet) as progress, start_tasks(on_ray, [model.folder], progress) as ray_map:
         count = sum(sum(file.row_groups) for file in files["user"]) or len(model.catalogues["user"])
         progress.stage("Recommending", count * min(k, recommender.candidates))
         written = write_output(target, schema, _counted((ray_map or map)(recommender, batches), progress))
-        progress.note(f"Wrote {written:,} recommendations.")
+        progress.note(
+            f"Wrote {written:,} recommendations for {tally['all']:,} users, of whom {tally['new']:,} are new."
+        )
     return written
 
 
@@ -78,18 +83,29 @@ def rows_of(config: Config, files: list[File], columns: list[str]) -> Iterator[p
 def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:
     """IDs go out as they came in. A text file has no types, so its IDs take the model's if that is text."""
     stored = model.catalogues[side].rows.schema.field(0)
-    if not files or (not any(file.parquet for file in files) and pa.types.is_large_string(stored.type)):
+    if not files or (
+        not any(file.parquet for file in files) and stored.type in (pa.string(), pa.large_string())
+    ):
         return stored
-    return passed_schema(files, [stored.name], model.config).field(0)
+    given = passed_schema(files, [stored.name], model.config).field(0)
+    return given.with_type(plain_values(pa.nulls(0, given.type)).type)
 
 
 def _entity_rows(model: TrainedModel, side: str, files: list[File], id_field: pa.Field) -> Iterator[pa.Table]:
     if not files:
         yield model.catalogues[side].rows.select([0])
     for rows in rows_of(model.config, files, entity_columns(model.config, side)):
-        yield rows.set_column(
-            rows.schema.get_field_index(id_field.name), id_field, rows[id_field.name].cast(id_field.type)
-        )
+        with naming(f"The ID {id_field.name!r} differs in type between files, and"):
+            ids = plain_values(rows[id_field.name]).cast(id_field.type)
+        yield rows.set_column(rows.schema.get_field_index(id_field.name), id_field, ids)
+
+
+def _tallied(model: TrainedModel, batches: Iterable[pa.Table], tally: Counter[str]) -> Iterator[pa.Table]:
+    catalogue = model.catalogues["user"]
+    for rows in batches:
+        numbers = catalogue.numbers_of(rows)
+        tally.update(all=len(numbers), new=int(((numbers < 0) | (numbers >= catalogue.trained)).sum()))
+        yield rows
 
 
 def _counted(tables: Iterable[pa.Table], progress: Progress) -> Iterator[pa.Table]:

@@ -12,7 +12,7 @@ from distrec.data.sources import Sources
 from distrec.errors import Diverged, InputError
 from distrec.hashing import seed_of
 from distrec.inference.bundle import FORMAT_VERSION, MANIFEST, write_bundle
-from distrec.training.checkpoints import LATEST, latest_position
+from distrec.training.checkpoints import LATEST, TRIALS, latest_position
 from distrec.training.defaults import resolve
 from distrec.training.job import Job
 
@@ -20,7 +20,7 @@ RECORD, CURVES = "run.json", "tensorboard"
 _MARK: dict[str, Any] = {"written_by": "distrec"}
 SWEEP_FILES = ("best.yaml", "trials.csv", "trials.png")
 # The underscore keeps the shards from being read as input, should the run lie inside the data's folder.
-WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", CURVES, "_prepared", *SWEEP_FILES)
+WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", CURVES, "_prepared")
 # Settings that do not change the model. A run may also be moved.
 _INCIDENTAL = ("output", "train.checkpoint_every", "train.mlflow")
 _FREE_ON_RESUMING = ("cluster", "train.device", "tune.parallel")
@@ -54,9 +54,10 @@ class RunFolder:
     def finished_metrics(self, overwrite: bool) -> dict[str, Any] | None:
         """This run's metrics if it is done already. Stops if the folder holds anything else."""
         names, record = storage.names_in(self.path), _read_record(self.path)
-        if record is None:
-            for name in {*WRITTEN, RECORD} & set(names):
-                raise InputError(f"output: distrec did not write {self.path}/{name}. Give another folder.")
+        at_risk = {*WRITTEN, RECORD} if record is None else set()
+        at_risk |= set(SWEEP_FILES if self._config.tune and not _is_sweep(record) else ())
+        for name in sorted(at_risk & set(names)):
+            raise InputError(f"output: distrec did not write {self.path}/{name}. Give another folder.")
         if overwrite or not record or "config" not in record:
             return None
         finished = "metrics.json" in names
@@ -64,6 +65,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds another run: {change}. Give another output, or --overwrite to replace it."
             )
+        if finished and _read_record(self.checkpoints) == record:  # It was killed as it cleared up.
+            self._remove_checkpoints()
         return storage.read_json(f"{self.path}/metrics.json") if finished else None
 
     @contextmanager
@@ -105,7 +108,7 @@ class RunFolder:
         except InputError as error:
             with suppress(OSError, InputError):
                 self._claim.confirm()
-                if {LATEST, "trials"} & set(storage.names_in(self.checkpoints)):
+                if {LATEST, TRIALS} & set(storage.names_in(self.checkpoints)):
                     self._begin(resolved, prepared, diverged=isinstance(error, Diverged))
                 else:
                     storage.remove(self.checkpoints)
@@ -113,18 +116,22 @@ class RunFolder:
                         storage.write_json(f"{self.path}/{RECORD}", _MARK)
             raise
 
-    def finish(self, resolved: Config, job: Job, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
-        """Put the job's model in place of any earlier one, and clear the checkpoints away."""
+    def finish(self, base: Job, job: Job, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
+        """Put the job's model in place of any earlier one, and clear the checkpoints away.
+
+        `base` is what `training` gave. In a sweep, `job` is the winning trial's.
+        """
         staged, position, curves = f"{self.checkpoints}/model", latest_position(job.folder), self.curves
         assert position
+        self._claim.confirm()
         storage.remove(staged)
         write_bundle(job.config, job.prepared, f"{job.folder}/{position.best}", staged)
         storage.flush_to_disk(staged)
         self._claim.confirm()
-        for name in ("metrics.json", f"model/{MANIFEST}", "model", *SWEEP_FILES):
+        for name in ("metrics.json", *(SWEEP_FILES if _is_sweep(_read_record(self.path)) else ())):
             storage.remove(f"{self.path}/{name}")
-        self._describe(resolved, job.prepared.size)
-        storage.move(staged, f"{self.path}/model", last=MANIFEST)
+        self._describe(base.config, base.prepared.size)
+        self._replace_model(staged)
         if curves != self.curves:
             storage.remove(self.curves)
             if storage.exists(curves):
@@ -132,10 +139,23 @@ class RunFolder:
         for name, content in files.items():
             storage.write_bytes(f"{self.path}/{name}", content)
         storage.write_json(f"{self.path}/metrics.json", metrics)
-        storage.remove(f"{self.checkpoints}/{RECORD}")
-        storage.remove(self.checkpoints)
+        self._remove_checkpoints()
         for name in set(storage.names_in(f"{self.path}/_prepared")) - {self._prepared_name}:
             storage.remove(f"{self.path}/_prepared/{name}")
+
+    def _replace_model(self, staged: str) -> None:
+        model, aside = f"{self.path}/model", f"{self.checkpoints}/earlier-model"
+        if storage.is_local(model) and storage.exists(model):  # Deleting would take longer than renaming.
+            storage.remove(aside)
+            storage.move(model, aside)
+        else:
+            storage.remove(f"{model}/{MANIFEST}")
+            storage.remove(model)
+        storage.move(staged, model, last=MANIFEST)
+
+    def _remove_checkpoints(self) -> None:
+        storage.remove(f"{self.checkpoints}/{LATEST}")
+        storage.remove(self.checkpoints)
 
     def _has_finished_run(self) -> bool:
         return storage.exists(f"{self.path}/metrics.json")
@@ -169,6 +189,10 @@ def _read_record(folder: str) -> dict[str, Any] | None:
         if isinstance(record, dict) and _MARK.items() <= record.items():
             return record
     return None
+
+
+def _is_sweep(record: dict[str, Any] | None) -> bool:
+    return bool(record and record.get("config", {}).get("tune"))
 
 
 def _digest(*content: Any) -> str:

@@ -14,6 +14,7 @@ from distrec.progress import Progress, show_progress
 from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
+from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
 from distrec.workflows.run_folder import RunFolder
 from distrec.workflows.watching import watching
@@ -70,7 +71,9 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
                 choice = search(job, sources, progress) if search else Choice(job)
                 with watching(choice.job.config, run.curves, run.checkpoints, progress) as watch:
                     metrics = watch.metrics = run_job(choice.job, watch) | choice.metrics
+                    for entry in metrics["train"]["history"] if search else ():  # Trials draw no curves.
+                        watch.curves(entry["epoch"], curve_points(entry))
                     metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
-                    run.finish(resolved, choice.job, metrics, choice.files)
+                    run.finish(job, choice.job, metrics, choice.files)
         progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
     return metrics

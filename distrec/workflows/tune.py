@@ -6,17 +6,19 @@ from functools import partial
 from typing import Any
 
 from distrec import storage
-from distrec.config import Config, ConfigSource, Tune, load_config, to_yaml, with_settings
+from distrec.config import Cluster, Config, ConfigSource, Tune, load_config, to_yaml, with_settings
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import Sources, find_sources
 from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.progress import Progress
+from distrec.training.checkpoints import TRIALS
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
+from distrec.training.memory_plan import MemoryPlan
 from distrec.tuning import report
-from distrec.tuning.ledger import TRIALS, Ledger, Trial, trial_folder
+from distrec.tuning.ledger import Ledger, Trial, trial_folder
 from distrec.tuning.space import check_space
 from distrec.workflows.run_folder import shaping_digest
 from distrec.workflows.train import Choice, carry_out
@@ -39,7 +41,7 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
 
     if not base.prepared.rows("valid"):
         raise InputError("A sweep is judged on validation rows, and there are none.")
-    ledger, objective = Ledger(base.config, base.folder), report.OBJECTIVES[given.task]
+    ledger, objective = Ledger(base.config, base.folder, base.claim), report.OBJECTIVES[given.task]
     job_of = partial(_job_of, given, base, sources)
     began, earlier = time.perf_counter(), sum(trial.seconds for trial in ledger.trials)
 
@@ -53,6 +55,7 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
         )
         progress.reached(sum(it.status != "running" for it in ledger.trials))
 
+    progress.note(str(MemoryPlan.of(base.config, base.prepared)))
     progress.note(
         f"Searching {', '.join(ledger.space)} in {ledger.left} {'more ' * bool(ledger.trials)}trials."
     )
@@ -60,6 +63,7 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
     at_once = run_trials(base, ledger, job_of, on_end) if ledger.left else 1
     if not (best := ledger.best):
         error = ledger.trials[0].error
+        base.claim.confirm()
         storage.remove(f"{base.folder}/{TRIALS}")
         raise InputError(f"No trial ran to its end. With the config as given: {error}")
 
@@ -76,6 +80,8 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
         "trials.csv": report.table(ledger, objective),
         "trials.png": report.plot(ledger, objective),
     }
+    if job.config.train.device == "cuda" and not job.config.cluster:  # This node may have no GPU.
+        job = replace(job, config=job.config.model_copy(update={"cluster": Cluster(gpu=True)}))
     return Choice(job, {"tune": summary}, files)
 
 
@@ -84,8 +90,7 @@ def _job_of(given: Config, base: Job, sources: Sources, number: int, settings: d
     folder = trial_folder(base.folder, number)
     config, prepared = with_model_defaults(with_settings(given, {**settings, "tune": None})), base.prepared
     if shaping_digest(config, sources) != shaping_digest(base.config, sources):
-        own = f"{folder}/prepared"
-        prepared = open_prepared(own) or prepare(
-            config, find_sources(config), own, map_in_threads, Progress()
-        )
+        # The log's files are those that the sweep began with, whatever has arrived since.
+        own, sources = f"{folder}/prepared", replace(find_sources(config), parts=sources.parts)
+        prepared = open_prepared(own) or prepare(config, sources, own, map_in_threads, Progress())
     return Job(resolve(config, prepared.size), prepared, folder, base.claim, trial=True)

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.data.pretrained import VECTOR_COLUMN
+from distrec.data.sources import id_columns
 from distrec.errors import InputError
 from distrec.inference.bundle import load
 from distrec.inference.factorised import FactorisedModel
@@ -17,6 +18,10 @@ def export_vectors(run: storage.PathLike, output: storage.PathLike) -> None:
     model, folder = load(run), storage.absolute(output)
     if not isinstance(model, FactorisedModel):
         raise InputError(f"A {model.config.task} model's score is no dot product. Only ranking has vectors.")
+    if storage.is_file(folder):
+        raise InputError(f"{folder} is a file. Give a folder.")
+    if VECTOR_COLUMN in id_columns(model.config):
+        raise InputError(f"An ID column is named {VECTOR_COLUMN!r}, which is what the vectors are called.")
     targets = {side: f"{folder}/{side}s.parquet" for side in model.catalogues}
     for target in targets.values():
         check_replaceable(target, [])

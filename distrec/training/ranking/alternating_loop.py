@@ -74,7 +74,7 @@ class AlternatingLoop(Loop):
         for side in self.sides:
             side.place(side.new)
         new_items, average_user = self.items.all_factors[self.items.new.start :], self.users.prior.mean.cpu()
-        scales = NEW_ITEM_SCALES if self.items.listed > self.items.new.start else NEW_ITEM_SCALES[:1]
+        scales = NEW_ITEM_SCALES if self.items.foreseen > self.items.new.start else NEW_ITEM_SCALES[:1]
         scale = self._best_of(scales, new_items, lambda placed, scale: placed * scale)
         popularity = self._best_of(
             POPULARITIES, self.users.all_factors, lambda own, it: own + it * average_user

@@ -40,7 +40,7 @@ class SideLearner:
         """`extra` has the extra confidences of this worker's share of the trained entities."""
         self.name, self._extra, self._workers = side, extra, workers
         self.trained, self.new = range(catalogue.trained), range(catalogue.trained, len(catalogue))
-        self.listed = catalogue.listed
+        self.foreseen, self.listed = catalogue.foreseen, catalogue.listed
         self.prior = build_side(config, encoder.layout, side, extra.shape[1]).to(workers.device)
         self._pairs = int(workers.add_up(torch.tensor(extra.nnz)))
 

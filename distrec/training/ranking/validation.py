@@ -28,7 +28,7 @@ def judge(
     quick: bool = False,
 ) -> dict[str, Figures]:
     vectors = items.all_factors[: items.listed].numpy()
-    metrics = RankingMetrics(vectors, len(items.trained), SLICES[:1] if quick else SLICES)
+    metrics = RankingMetrics(vectors, len(items.trained), items.foreseen, SLICES[:1] if quick else SLICES)
     share = QUICK_PAIRS / directory.pairs[part] if quick else 1.0
     for trial in _trials(directory.shard_paths[workers.rank :: workers.count], part, users, items, share):
         metrics.add(trial)
