@@ -70,7 +70,7 @@ def table_two(runs: Runs, tables: dict, settings: dict) -> pd.DataFrame:
 
 def draw_recall(results: dict[str, pd.DataFrame], path: Path) -> None:
     figure, rows = plt.subplots(
-        len(results), 3, figsize=(12, 3.4 * len(results)), sharey="row", squeeze=False
+        len(results), 3, figsize=(13, 3.4 * len(results)), sharey="row", squeeze=False
     )
     for (name, figures), axes in zip(results.items(), rows, strict=True):
         for dim, axis in zip(DIMS, axes, strict=True):
@@ -78,7 +78,7 @@ def draw_recall(results: dict[str, pd.DataFrame], path: Path) -> None:
                 axis.plot(CUTS, [own[f"recall@{cut}"].mean() for cut in CUTS], marker=".", label=model)
             axis.set(title=f"{name}, d = {dim}", xlabel="M")
         axes[0].set_ylabel("Recall@M")
-        axes[-1].legend(fontsize=7)
+        axes[-1].legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
     figure.tight_layout()
     figure.savefig(path, dpi=80)
 

@@ -89,6 +89,21 @@ def test_jobs_train_dha_on_two_workers_and_recommend_as_one_process_does(submit,
     assert pq.read_table(tmp_path / "top").drop_columns("score") == expected.drop_columns("score")
 
 
+def test_a_path_that_other_nodes_cannot_see_is_refused(submit, config_file, tmp_path):
+    private = "/proc/self/cwd/run"  # Every process sees its own working folder there.
+    result = run(
+        "python",
+        ROOT / "jobs/train.py",
+        config_file,
+        f"output={private}",
+        env=submit.environment,
+        cwd=tmp_path,
+    )
+    assert result.returncode == 2
+    assert f"Not every node of the cluster can see {private}" in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
 def test_an_output_that_ray_would_delete_is_refused(submit, config_file):
     code, log = submit("train", config_file, "output=runs/today")
     assert code != 0

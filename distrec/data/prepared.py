@@ -13,6 +13,9 @@ from distrec.errors import InputError
 from distrec.features.encoder import load_layout
 from distrec.features.layout import Layout
 
+# Raise this whenever preparing would write anything else, so that older shards are not reused.
+PREPARED_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Labels:

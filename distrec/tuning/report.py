@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from distrec.tuning.ledger import Ledger
 
@@ -51,6 +52,9 @@ def plot(ledger: Ledger, objective: str) -> bytes:
         axis.set_xlabel(name, parse_math=False)
         if getattr(ledger.space.get(name), "log", False):
             axis.set_xscale("log")
+            axis.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.xaxis.set_major_formatter("{x:g}")
+            axis.xaxis.set_minor_formatter(NullFormatter())
         axis.set_ylabel(f"valid {objective}")
     figure.suptitle("Red: the winner. Blue: the config as given. Crosses: stopped early.", fontsize=10)
     image = io.BytesIO()

@@ -7,11 +7,11 @@ from typing import Any
 
 from distrec import storage
 from distrec.config import Config, flattened, to_yaml
-from distrec.data.prepared import Prepared, Size
+from distrec.data.prepared import PREPARED_VERSION, Prepared, Size
 from distrec.data.sources import Sources
 from distrec.errors import Diverged, InputError
 from distrec.hashing import seed_of
-from distrec.inference.bundle import FORMAT_VERSION, MANIFEST, write_bundle
+from distrec.inference.bundle import MANIFEST, write_bundle
 from distrec.training.checkpoints import LATEST, TRIALS, latest_position
 from distrec.training.defaults import resolve
 from distrec.training.job import Job
@@ -30,7 +30,7 @@ _FREE_AFTER_DIVERGING = ("train.learning_rate", "train.table_learning_rate")
 def shaping_digest(config: Config, sources: Sources) -> str:
     """Names all that the prepared shards depend on."""
     shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
-    return _digest(FORMAT_VERSION, sources.versions, shaping, config.model.track_records)
+    return _digest(PREPARED_VERSION, sources.versions, shaping, config.model.track_records)
 
 
 class RunFolder:
