@@ -47,8 +47,8 @@ FROM_ROWS = {
 RANKING = f"""These take the place of the defaults above.
 
 - `model.half_life` is {defaults.HALF_LIFE} if `data.time` is set.
-- `model.confidence` is {defaults.CONFIDENCE} over the root of the pairs' density, and at most
-  {defaults.MOST_CONFIDENCE}.
+- `model.confidence` is {defaults.CONFIDENCE} over the root of the pairs' density,
+  half of that with a `half_life`, and at most {defaults.MOST_CONFIDENCE}.
 - `model.ridge` and `model.pull` add up to {defaults.REGULARISATION} (√a + √b) (1 + confidence)^(2/3).
   Here a and b are the pairs of a random pair's user and of its item.
 - `train.steps` rises until an epoch meets a quarter of the larger side.

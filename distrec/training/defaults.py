@@ -68,7 +68,9 @@ def _for_pairs(config: Config, size: Size) -> Config:
     the strength that chance alone would give, which grows as the root of the pairs in a row or a column.
     """
     density = size.rows / (size.users * size.items)
-    config = _filled(config, {"model.confidence": _rounded(min(CONFIDENCE * density**-0.5, MOST_CONFIDENCE))})
+    # With a decay, the latest pairs get several times the mean confidence.
+    confidence = CONFIDENCE * density**-0.5 / (2 if config.model.half_life else 1)
+    config = _filled(config, {"model.confidence": _rounded(min(confidence, MOST_CONFIDENCE))})
     chance = (size.user_crowding**0.5 + size.item_crowding**0.5) * (1 + config.model.confidence) ** (2 / 3)
     total, share = REGULARISATION * chance, ranker_class(config.model.name).pull_share
     laps = max(size.users, size.items) / config.train.batch_size
