@@ -29,9 +29,13 @@ __all__ = [
 
 # Imported on first use: torch takes a second to load, and neither --help nor a data task needs it.
 _HOMES = {
+    "check": "workflows.check",
+    "compare": "workflows.compare",
+    "dataset": "datasets.convert",
     "evaluate": "workflows.evaluate",
     "export_vectors": "workflows.vectors",
     "generate": "data.generate",
+    "init": "workflows.init",
     "load": "inference.bundle",
     "predict": "workflows.predict",
     "recommend": "workflows.recommend",

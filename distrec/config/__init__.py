@@ -1,18 +1,10 @@
-"""The one config: its keys in `schema`, and how it is read in `loading`."""
+"""The one config: its keys in `schema` and the sections that it names, and how it is read in `loading`."""
 
+from distrec.config.inputs import Data, Entity, Feature
+from distrec.config.learning import Cluster, ModelSettings, Sampling, Train
 from distrec.config.loading import ConfigSource, flattened, load_config, to_yaml, with_settings
-from distrec.config.schema import (
-    Cluster,
-    Config,
-    Data,
-    Entity,
-    Feature,
-    ModelSettings,
-    Range,
-    Sampling,
-    Train,
-    Tune,
-)
+from distrec.config.schema import Config
+from distrec.config.search import Range, Tune
 
 __all__ = [
     "Cluster",

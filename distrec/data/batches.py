@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from distrec.config.schema import MAX_WORKERS
+from distrec.config.learning import MAX_WORKERS
 from distrec.data.records import Records
 from distrec.data.shards import Block, read_blocks
 from distrec.features.layout import Layout

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from distrec import storage
 from distrec.config import Data
 from distrec.data.listing import list_files
+from distrec.data.partitions import partitions_of, within
 from distrec.data.text import is_text, text_columns
 from distrec.errors import InputError, did_you_mean
 
@@ -33,12 +33,14 @@ class File:
         return column in self.columns or column in self.partitions
 
 
-def find_files(paths: Iterable[str], data: Data) -> list[File]:
+def find_files(paths: Iterable[str], data: Data, dates: str | None = None) -> list[File]:
     """The files of some paths, folders or globs, in a fixed order."""
     found: dict[str, dict[str, Any]] = {}
     for path in paths:
         with reading(path):
             found |= list_files(path)
+    if dates:
+        found = {path: found[path] for path in within(list(found), dates)}
     with ThreadPoolExecutor(16) as threads:
         files = list(threads.map(lambda entry: _describe(entry[0], entry[1], data), found.items()))
     # A file with no rows often has no columns either.
@@ -84,11 +86,7 @@ def row_groups_of(parquet: pq.ParquetFile) -> tuple[int, ...]:
 
 def _describe(path: str, info: dict[str, Any], data: Data) -> File:
     version = f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
-    partitions = {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, equals, value in (folder.partition("=") for folder in path.split("/")[:-1])
-        if equals
-    }
+    partitions = partitions_of(path)
     if is_text(path):
         with reading(path):
             return File(path, version, tuple(text_columns(path, data)), partitions, parquet=None)

@@ -42,7 +42,11 @@ def find_sources(config: Config) -> Sources:
             vectors[side] = find_files(entity.vectors, data)
             require_columns(vectors[side], [entity.id, VECTOR_COLUMN])
     given = {"train": data.train, "valid": data.valid, "test": data.test}
-    parts = {part: find_files(paths, data) for part, paths in given.items() if isinstance(paths, list)}
+    parts = {
+        part: find_files(paths, data, data.dates if part == "train" else None)
+        for part, paths in given.items()
+        if isinstance(paths, list)
+    }
     require_columns(parts["train"], time_columns(config))
     for files in parts.values():
         require_columns(files, target_columns(config) + id_columns(config))

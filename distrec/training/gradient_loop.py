@@ -10,6 +10,7 @@ from distrec.data.tasks import TaskMap
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.inference.pointwise import save_replicated
 from distrec.progress import Progress
+from distrec.training.insights import row_insights
 from distrec.training.job import Job
 from distrec.training.learner import Learner
 from distrec.training.loop import Loop, Report, Step
@@ -56,6 +57,9 @@ class GradientLoop(Loop):
         if self.workers.rank == 0:
             save_replicated(self.learner.model, self.learner.imputer, folder)
         return {}
+
+    def insights(self) -> dict[str, Any]:
+        return row_insights(self.job, self.learner.scorer, self.learner.sampler, self.workers)
 
     def evaluate(self, part: str, only: tuple[str, ...] = ()) -> Report:
         shards, task = self.job.prepared.parts[part], self.job.config.task

@@ -57,19 +57,19 @@ class Learner:
         self._head_weights = torch.tensor(self.model.head_weights, device=device)
         self._batch_weight = prepared.labels.weight / self.plan.steps
         self._noise = Noise(train.seed, self.plan.first_position, device)
-        self._sampler = Sampler(self.layout, config.sampling, train.seed)
+        self.sampler = Sampler(self.layout, config.sampling, train.seed)
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
         self._penalty = SparseL2(train.l2, self.plan.steps, self.tables.specs, prepared.occurrences(), device)
 
     def step(self, rows: Records, step: int) -> torch.Tensor:
         """Train on this worker's rows of global batch `step`. Returns its part of the prediction's loss."""
         device = self._workers.device
-        self._sampler.enter_stage(stage_at(step, self.plan.steps, self.epochs), self._importance)
+        self.sampler.enter_stage(stage_at(step, self.plan.steps, self.epochs), self._importance)
         if not self.model.training:
             self.model.train()
         codes = self.imputer(rows.codes)
         shown = self.layout.hide(
-            codes, self._sampler.hidden(step, self.plan.first_position + np.arange(len(rows)))
+            codes, self.sampler.hidden(step, self.plan.first_position + np.arange(len(rows)))
         )
         fetched = fetch(self.tables, codes, device)
         for table in fetched.values():
@@ -88,7 +88,7 @@ class Learner:
     def state(self) -> State:
         buffers = {f"buffer {name}": it for name, it in self.model.named_buffers()}
         return State(
-            self.optimiser.tensors() | buffers, {TABLES: self.tables}, samplers={"sampler": self._sampler}
+            self.optimiser.tensors() | buffers, {TABLES: self.tables}, samplers={"sampler": self.sampler}
         )
 
     def _probe(self) -> Records:

@@ -59,6 +59,10 @@ class Loop(ABC):
     @abstractmethod
     def evaluate(self, part: str) -> Report: ...
 
+    @abstractmethod
+    def insights(self) -> dict[str, Any]:
+        """What the report shows beyond the figures. It comes after `export`."""
+
     def fit(self) -> dict[str, Any]:
         checkpoints = self._checkpoints = Checkpoints(self.job, self.state(), self.workers)
         position = self.position = checkpoints.resume()
@@ -77,6 +81,7 @@ class Loop(ABC):
         return {
             **{part: self.evaluate(part) for part in ("valid", "test") if self.job.prepared.rows(part)},
             "train": {**train, "best_epoch": position.best_epoch, **exported, "history": position.history},
+            "insights": self.insights(),
             "speed": {
                 "train_s": position.seconds,
                 "train_rows_per_s": position.rows / position.seconds,

@@ -20,7 +20,7 @@ RECORD, CURVES = "run.json", "tensorboard"
 _MARK: dict[str, Any] = {"written_by": "distrec"}
 SWEEP_FILES = ("best.yaml", "trials.csv", "trials.png")
 # The underscore keeps the shards from being read as input, should the run lie inside the data's folder.
-WRITTEN = ("config.yaml", "metrics.json", "model", "checkpoints", CURVES, "_prepared")
+WRITTEN = ("config.yaml", "metrics.json", "report.html", "model", "checkpoints", CURVES, "_prepared")
 # Settings that do not change the model. A run may also be moved.
 _INCIDENTAL = ("output", "train.checkpoint_every", "train.mlflow")
 _FREE_ON_RESUMING = ("cluster", "train.device", "tune.parallel")

@@ -17,6 +17,7 @@ from distrec.training.job import Job
 from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
 from distrec.workflows.run_folder import RunFolder
+from distrec.workflows.warm_start import continuing
 from distrec.workflows.watching import watching
 
 
@@ -45,7 +46,7 @@ def train(
 
 def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None = None) -> dict[str, Any]:
     # All that can be refused quickly is refused before Ray starts and before anything is written.
-    config = with_model_defaults(given)
+    config = with_model_defaults(continuing(given))
     check_output_outlives_job(config.output)
     require_mlflow(config)
     sources = find_sources(config)

@@ -85,6 +85,9 @@ class AlternatingLoop(Loop):
                 save_side(side.prior, side.all_factors[: side.listed], f"{folder}/{side.name}")
         return {"new_item_scale": scale, "popularity": popularity}
 
+    def insights(self) -> dict[str, Any]:
+        return {}
+
     def evaluate(self, part: str, quick: bool = False) -> Report:
         self.progress.stage(f"Ranking for {part} users", 1)
         return judge(self.directory, part, self.users, self.items, self.workers, quick)

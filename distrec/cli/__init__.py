@@ -1,0 +1,49 @@
+"""The `distrec` command: a thin shell around the Python interface."""
+
+import sys
+
+import typer
+
+from distrec.cli import comparing, datasets, inspecting, scoring, training
+from distrec.errors import InputError
+
+app = typer.Typer(
+    help="Train recommenders on click logs, in one process or on a Ray cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (inspecting, training, comparing, scoring, datasets):
+    app.add_typer(commands.app)
+
+_LISTS = ("--keep", "--absent", "--exclude", "--history", "--users", "--items")
+_SINGLES = ("-k",)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(_with_lists_spelt_out(sys.argv[1:] if arguments is None else arguments), prog_name="distrec")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _with_lists_spelt_out(arguments: list[str]) -> list[str]:
+    """After a command's own arguments, `--keep a b` means `--keep a --keep b`, which is what Typer reads."""
+    needed = {"evaluate": 3, "compare": 4, "predict": 4, "recommend": 3}.get(
+        arguments[0] if arguments else "", 0
+    )
+    spelt: list[str] = []
+    option = None
+    for argument in arguments:
+        if argument.startswith("-"):
+            option = argument if argument in _LISTS else None
+        elif spelt and spelt[-1] in (*_LISTS, *_SINGLES):
+            pass
+        elif needed:
+            needed -= 1
+        elif option:
+            spelt.append(option)
+        spelt.append(argument)
+    return spelt

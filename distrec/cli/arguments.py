@@ -1,0 +1,14 @@
+"""Arguments that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+ConfigFile = Annotated[str, typer.Argument(help="A YAML config.")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="Settings such as train.epochs=3.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in the output.")]
+Run = Annotated[str, typer.Argument(help="The output folder of a finished run.")]
+Absent = Annotated[list[str] | None, typer.Option(metavar="COL", help="A feature that the rows lack.")]
+Output = Annotated[str, typer.Argument(help="One file if it ends in .parquet, else a folder.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs to leave out, as seen.")]
+OnRay = Annotated[bool, typer.Option("--on-ray", help="Share the work out on Ray.")]

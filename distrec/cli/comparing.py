@@ -1,0 +1,5 @@
+"""The command that decides between two runs."""
+
+import typer
+
+app = typer.Typer()

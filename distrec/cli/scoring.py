@@ -1,0 +1,67 @@
+"""The commands that use a trained model."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+import distrec
+from distrec.cli.arguments import Absent, Exclude, OnRay, Output, Run
+from distrec.cli.printing import print_figures
+
+app = typer.Typer()
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    data: Annotated[str, typer.Argument(help="Labelled rows: a file, folder or glob.")],
+    absent: Absent = None,
+    exclude: Exclude = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Report a trained model's metrics on labelled rows."""
+    figures = distrec.evaluate(run, data, absent or (), exclude=exclude or ())
+    if as_json:
+        print(json.dumps(figures, indent=2))
+    else:
+        print_figures(figures)
+
+
+@app.command()
+def predict(
+    run: Run,
+    rows: Annotated[str, typer.Argument(metavar="INPUT", help="Rows to score: a file, folder or glob.")],
+    output: Output,
+    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Columns to pass through.")] = None,
+    absent: Absent = None,
+    on_ray: OnRay = False,
+) -> None:
+    """Score rows, and write their IDs and scores as Parquet."""
+    distrec.predict(run, rows, output, keep or (), absent or (), on_ray=on_ray)
+
+
+@app.command()
+def recommend(
+    run: Run,
+    output: Output,
+    k: Annotated[int, typer.Option("-k", help="Items for each user.")] = 100,
+    users: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="For whom; by default, all.")
+    ] = None,
+    exclude: Exclude = None,
+    history: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs since training.")] = None,
+    items: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="From which; by default, all.")
+    ] = None,
+    on_ray: OnRay = False,
+) -> None:
+    """Write each user's best unseen items as Parquet."""
+    files: dict[str, Any] = {"users": users, "exclude": exclude, "history": history, "items": items}
+    distrec.recommend(run, output, k, on_ray=on_ray, **{name: it for name, it in files.items() if it})
+
+
+@app.command()
+def vectors(run: Run, out: Annotated[str, typer.Argument(help="The folder to write.")]) -> None:
+    """Write a ranking model's user and item vectors as Parquet."""
+    distrec.export_vectors(run, out)

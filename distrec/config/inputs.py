@@ -1,0 +1,120 @@
+"""The sections that describe the files and their columns."""
+
+import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from distrec.config.section import Paths, Section, as_paths
+
+MAX_TABLE_ROWS = 2_000_000_000  # Codes are 32-bit integers.
+
+
+def _paths_or_none(value: Any) -> list[str] | str:
+    return "none" if value in ("none", "None") else as_paths(value)
+
+
+def _separator(value: Any) -> Any:
+    if value in ("\\t", "tab"):
+        return "\t"
+    if not (isinstance(value, str) and len(value) == 1 and value.isascii() and value not in "\r\n"):
+        raise ValueError("expected one ASCII character, or `tab`")
+    return value
+
+
+def _by_part(value: Any) -> Any:
+    if isinstance(value, dict) and not set(value) <= {"train", "valid", "test"}:
+        raise ValueError("expected a share, or one for some of train, valid and test")
+    return value if isinstance(value, dict) else {"train": value}
+
+
+def _dates(value: Any) -> str:
+    first, dots, last = str(value).partition("..")
+    try:
+        ends = [
+            it.strip() and str(datetime.date.fromisoformat(it.strip()))
+            for it in (first, last if dots else first)
+        ]
+    except ValueError:
+        ends = []
+    if not any(ends) or (all(ends) and ends[0] > ends[1]):
+        raise ValueError(f"expected a day or a range, such as 2027-01-01..2027-01-07, but got {value!r}")
+    return "..".join(ends)
+
+
+Share = Annotated[float, Field(gt=0, le=1)]
+HeldOutPaths = Annotated[list[str] | Literal["none"], BeforeValidator(_paths_or_none)]
+
+
+class Data(Section):
+    train: Paths
+    """A file, folder, glob or list of them: Parquet, CSV or TSV."""
+    dates: Annotated[str, BeforeValidator(_dates)] | None = None
+    """Only these days of `train`, by its Hive folders: one day, `2027-01-01..2027-01-07` or `2027-01-01..`."""
+    valid: HeldOutPaths | None = None
+    """Rows for early stopping. Cut from `train` if not given; `none` for no such part."""
+    test: HeldOutPaths | None = None
+    """Rows for the final figures. Cut from `train` if not given; `none` for no such part."""
+    label: str | None = None
+    """The column to predict: 0 or 1 for clicks, a number for ratings. Ranking needs none, and learns from
+    the rows where it is above zero."""
+    time: str | None = None
+    """With this column, parts are cut from the latest rows; without it, at random."""
+    weight: str | None = None
+    """A column of row weights, for the loss and the metrics."""
+    holdout_share: float = Field(default=0.1, gt=0, lt=0.5)
+    """The share of `train` that each cut part takes."""
+    holdout_max_rows: int = Field(default=1_000_000, ge=1)
+    """The most rows that each cut part takes."""
+    holdout: Literal["rows", "users", "items", "entities"] = "rows"
+    """What the cut parts are made of: rows, or all the rows of some users, some items or both."""
+    keep_negatives: Share = 1.0
+    """Train on this share of the unclicked rows. The saved model corrects its probabilities for it."""
+    logged_negatives: Annotated[dict[str, Share], BeforeValidator(_by_part)] = {}
+    """The share of unclicked rows that the `train` files still have; or by part: {train: 0.1, ...}."""
+    separator: Annotated[str, BeforeValidator(_separator)] | None = None
+    """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
+    quoted: bool | None = None
+    """Whether `"` quotes cells in text files. By default it does, unless a cell then seems to hold rows."""
+    encoding: str = "utf8"
+    """The character encoding of text files."""
+
+
+class Feature(Section):
+    kind: Literal["category", "number", "set", "text", "sequence", "vector"]
+    """How the column is read. `name: kind` is short for `name: {kind: kind}`."""
+    min_count: int = Field(default=5, ge=1)
+    """Values in fewer training rows than this share one table row."""
+    max_size: int = Field(default=1_000_000, ge=4, le=MAX_TABLE_ROWS)
+    """The most table rows. Past it, the less frequent values are hashed."""
+    buckets: int = Field(default=16, ge=2, le=1024)
+    """The most quantile buckets that a number is cut into."""
+    separator: str | None = Field(default=None, min_length=1)
+    """What separates a list's members where they are typed into one cell."""
+    max_length: int = Field(default=128, ge=1, le=4096)
+    """The most that is read of one row: a set's first members, a text's first words, a sequence's last."""
+
+
+Features = dict[
+    str, Annotated[Feature, BeforeValidator(lambda it: {"kind": it} if isinstance(it, str) else it)]
+]
+
+
+class Entity(Section):
+    id: str
+    """The column that identifies the user or item."""
+    table: Paths | None = None
+    """A side table with the ID and the features. Without it, they are columns of the log."""
+    features: Features = {}
+    """Column names, each with its kind."""
+    vectors: Paths | None = None
+    """Pre-trained vectors to start from: files with the ID and a column `vector` of `model.dim` numbers."""
+    min_count: int = Field(default=1, ge=1)
+    """IDs in fewer training rows than this share one table row."""
+    max_size: int = Field(default=100_000_000, ge=4, le=MAX_TABLE_ROWS)
+    """The most table rows for IDs. Past it, the less frequent IDs are hashed."""
+
+
+class Context(Section):
+    features: Features = {}
+    """Columns that belong to neither side, each with its kind."""
