@@ -115,7 +115,7 @@ def test_counting_a_column_that_never_repeats_takes_bounded_memory():
     counts = Counts(min_count=2, max_size=100)
     for start in range(0, 4_000_000, 500_000):
         counts.add(np.concatenate([np.arange(start, start + 500_000), [-5, -5]]))
-    vocabulary = counts.vocabulary()
+    vocabulary = counts.vocabulary()[0]
     assert len(vocabulary.keys) <= 1 << 20
     assert vocabulary.codes(np.array([-5, MISSING])).tolist() == [1, UNKNOWN]
     assert vocabulary.codes(np.array([3_999_999]))[0] > 1
@@ -132,7 +132,9 @@ def test_statistics_of_parts_merge_into_those_of_the_whole(values, cut):
         sample.add(values[part].astype(float), lots[part])
     counts[2].merge(counts[1])
     samples[2].merge(samples[1])
-    assert counts[2].vocabulary().codes(values).tolist() == counts[0].vocabulary().codes(values).tolist()
+    assert (
+        counts[2].vocabulary()[0].codes(values).tolist() == counts[0].vocabulary()[0].codes(values).tolist()
+    )
     assert samples[2].buckets(4).edges.tolist() == samples[0].buckets(4).edges.tolist()
 
 

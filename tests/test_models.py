@@ -92,11 +92,10 @@ def test_imputation_fills_gaps_as_it_says(tmp_path, treatment, shares):
     rows = make_rows().drop_columns("country")
     countries = np.random.default_rng(5).choice(np.array(["few", "many", None]), len(rows), p=[0.1, 0.4, 0.5])
     pq.write_table(rows.append_column("country", [countries]), tmp_path / "train.parquet")
-    _, prepared = prepared_for(settings_for(tmp_path))
-    codes, imputer = (
-        records_of(prepared).codes,
-        Imputer.fit(prepared.layout, treatment, prepared.parts["train"]),
+    config, prepared = prepared_for(
+        settings_for(tmp_path), f"sampling={{strategy: none, impute: {treatment}}}"
     )
+    codes, imputer = (records_of(prepared).codes, Imputer.fit(config, prepared))
     filled, missing = imputer(codes), codes[:, 2] == UNKNOWN
     by_frequency = np.argsort(np.bincount(codes[~missing, 2]))[1:]
     assert [(filled[missing, 2] == code).mean() for code in by_frequency] == pytest.approx(shares, abs=0.03)

@@ -6,7 +6,7 @@ import pytest
 from logs import make_rows, prepared_for, records_of, settings_for
 
 from distrec import InputError
-from distrec.data import passes, shards
+from distrec.data import encoding, shards
 from distrec.features.layout import UNKNOWN
 
 ROWS = make_rows(3000)
@@ -37,7 +37,7 @@ def test_files_tasks_and_spills_do_not_change_the_result(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "task_rows", lambda rows, width: 700)
     whole = prepare(tmp_path)
     monkeypatch.setattr("distrec.data.survey.task_rows", lambda rows, width: 400)
-    monkeypatch.setattr(passes, "SPILL_BYTES", 1000)
+    monkeypatch.setattr(encoding, "SPILL_BYTES", 1000)
     write(tmp_path / "parts/00.parquet", ROWS[:0])
     for number, (start, stop) in enumerate([(0, 1), (1, 1300), (1300, 3000)], 1):
         part = ROWS[start:stop].select(ROWS.column_names[:: (-1) ** number])

@@ -1,5 +1,6 @@
 """The passes that make a run's directory: list the users and items, then sort their pairs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,10 +9,11 @@ import pyarrow as pa
 
 from distrec.data.census import Census, Origin
 from distrec.data.directory import Directory
+from distrec.data.inheritance import Inheritance
 from distrec.data.pairs import PARTS, SPILLED, spill_pairs, user_edges, write_pair_shard
 from distrec.data.passes import SAMPLE_ROWS, PartPiece
 from distrec.data.reading import map_piece
-from distrec.data.sources import id_columns, target_columns, time_columns
+from distrec.data.sources import id_columns, target_columns
 from distrec.data.spills import SPILL_BYTES, Spill
 from distrec.data.split import Split
 from distrec.data.survey import Survey
@@ -24,16 +26,24 @@ from distrec.hashing import random_shares
 
 
 def write_directory(
-    survey: Survey, side_tables: dict[str, SideTable], side_ids: dict[str, list[Column]]
+    survey: Survey,
+    side_tables: dict[str, SideTable],
+    side_ids: dict[str, list[Column]],
+    inherited: Inheritance | None = None,
 ) -> Directory:
     # Only ranking is judged on pairs, so the other tasks leave their held-out files out.
     pieces = [it for it in survey.pieces if it[0] == "train" or survey.config.task == "ranking"]
-    catalogues, times = _take_census(survey, pieces, side_tables, side_ids)
+    catalogues, times = _take_census(survey, pieces, side_tables, side_ids, inherited)
 
-    edges = user_edges(catalogues["user"], sum(survey.rows.values()))
+    edges = user_edges(
+        catalogues["user"], sum(survey.rows.values()) + (inherited.pair_count if inherited else 0)
+    )
     indexes = {side: catalogue.index for side, catalogue in catalogues.items()}
     pairing = partial(_pair_piece, survey.split, indexes, edges, survey.scratch)
     spills = [spill for some in survey.run("Pairing", pairing, pieces) for spill in some]
+    spills += (
+        _spilled(f"{survey.scratch}/pairs-earlier", inherited.pairs(indexes), edges) if inherited else []
+    )
 
     folder, item_pairs = f"{survey.folder}/directory", np.zeros(catalogues["item"].trained)
     counts, weight, user_squares = np.zeros(len(PARTS), np.int64), 0.0, 0.0
@@ -70,7 +80,7 @@ class _Meetings:
     def of(cls, split: Split, source: str, rows: pa.Table, numbers: np.ndarray) -> "_Meetings":
         """`source` is the part whose files the rows are from."""
         config, zeros = split.config, np.zeros(len(numbers))
-        parts = split.parts_of(rows, numbers) if source == "train" else {source: zeros == 0}
+        parts = split.parts_from(source, rows, numbers)
         ranking, timed = config.task == "ranking", config.data.time and source == "train"
         weights = read_weights(config, rows) * (read_labels(config, rows) > 0) if ranking else zeros
         places = np.sum([PARTS.index(part) * own for part, own in parts.items()], axis=0)
@@ -78,8 +88,7 @@ class _Meetings:
 
     @staticmethod
     def columns(split: Split, source: str) -> list[str]:
-        own = time_columns(split.config) + split.columns if source == "train" else []
-        return id_columns(split.config) + target_columns(split.config) + own
+        return id_columns(split.config) + target_columns(split.config) + split.columns_from(source)
 
 
 def _take_census(
@@ -87,6 +96,7 @@ def _take_census(
     pieces: list[PartPiece],
     side_tables: dict[str, SideTable],
     side_ids: dict[str, list[Column]],
+    inherited: Inheritance | None,
 ) -> tuple[dict[str, Catalogue], np.ndarray]:
     """The catalogues, and the sorted times of a sample of the training rows."""
     config, files = survey.config, survey.files.get("train") or survey.files["test"]
@@ -101,6 +111,9 @@ def _take_census(
         times += some_times
         for side, census in censuses.items():
             census.merge(found[side])
+    for side, census in censuses.items():
+        if inherited:
+            inherited.add_entities(side, census)
     for side, ids in side_ids.items():
         censuses[side].add_side_table(side_tables, ids)
     from_text = all(file.parquet != file.path for file in files)
@@ -148,12 +161,16 @@ def _pair_piece(
         whole = (pairs["user"] >= 0) & (pairs["item"] >= 0)
         return pairs if whole.all() else pairs[whole]
 
+    batches = map_piece(pair, piece, _Meetings.columns(split, source), split.config)
+    return _spilled(f"{folder}/pairs-{source}-{piece.first_row}", batches, edges)
+
+
+def _spilled(path: str, batches: Iterable[np.ndarray], edges: np.ndarray) -> list[Spill]:
     spills: list[Spill] = []
     waiting: list[np.ndarray] = []
-    path = f"{folder}/pairs-{source}-{piece.first_row}"
-    for pairs in map_piece(pair, piece, _Meetings.columns(split, source), split.config):
+    for pairs in batches:
         if sum(it.nbytes for it in waiting) > SPILL_BYTES:
             spills.append(spill_pairs(f"{path}-{len(spills)}", waiting, edges))
             waiting = []
         waiting.append(pairs)
-    return [*spills, spill_pairs(path, waiting, edges)]
+    return [*spills, spill_pairs(path, waiting, edges)] if waiting else spills

@@ -21,17 +21,18 @@ class Origin(IntEnum):
     """Where an entity was met. The first of these that it has decides its features."""
 
     LEARNT_ROW = 0
-    IDLE_ROW = 1
+    EARLIER_RUN = 1
+    IDLE_ROW = 2
     """A training row that is no interaction, such as an unclicked one in a ranking task."""
-    CUT_VALID_ROW = 2
-    CUT_TEST_ROW = 3
-    SIDE_TABLE = 4
-    VALID_FILE = 5
-    TEST_FILE = 6
+    CUT_VALID_ROW = 3
+    CUT_TEST_ROW = 4
+    SIDE_TABLE = 5
+    VALID_FILE = 6
+    TEST_FILE = 7
 
 
 # For each origin, its stretch of the catalogue: trained, foreseen, listed, or none of those.
-_STRETCHES = np.array([0, 1, 2, 2, 1, 3, 3], np.int8)
+_STRETCHES = np.array([0, 0, 1, 2, 2, 1, 3, 3], np.int8)
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,12 @@ class Census:
         origins[cut[side_tables[self._side].index.find(found.keys[cut]) >= 0]] = Origin.SIDE_TABLE
         for all_ids in ids:
             some = plain_values(all_ids).filter(logged.find(id_keys(self._id, all_ids)) < 0)
-            zeros = np.zeros(len(some), np.int64)
-            self.add(side_tables, pa.table({self._id: some}), zeros + Origin.SIDE_TABLE, zeros, zeros)
+            self.add_listed(side_tables, pa.table({self._id: some}), Origin.SIDE_TABLE)
+
+    def add_listed(self, side_tables: dict[str, SideTable], rows: pa.Table, origin: Origin) -> None:
+        """Entities that come from no row of the log."""
+        zeros = np.zeros(rows.num_rows, np.int64)
+        self.add(side_tables, rows, zeros + origin, zeros, zeros)
 
     def merge(self, other: Self) -> None:
         self._log_types |= other._log_types

@@ -1,8 +1,7 @@
 """Preparing: check the files, fit the encoder on training rows, and write shuffled shards."""
 
-from collections import defaultdict
-from functools import partial
-from itertools import chain
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,117 +9,119 @@ from distrec import storage
 from distrec.config import Config
 from distrec.data.cataloguing import write_directory
 from distrec.data.directory import Directory
-from distrec.data.passes import Encoding, RowSample, fit_piece, tally_piece
-from distrec.data.prepared import Labels, Prepared
+from distrec.data.encoding import Written, write_shards
+from distrec.data.fitting import Fitted, fit_on_entities, fit_on_rows, keep_earlier
+from distrec.data.handover import HANDOVER, STATE, Earlier, History, Lineage
+from distrec.data.inheritance import Inheritance
+from distrec.data.labels import Labels
+from distrec.data.learnt import Learnt
+from distrec.data.prepared import Prepared
 from distrec.data.pretrained import write_pretrained
-from distrec.data.reading import batch_rows
-from distrec.data.records import TAIL
-from distrec.data.shards import Block, Dealing, write_shard
 from distrec.data.sources import Sources, load_side_tables
-from distrec.data.spills import Spill
 from distrec.data.survey import Survey
-from distrec.data.tallies import Folding, FoldSums, RecordPlan
 from distrec.data.tasks import TaskMap
 from distrec.errors import InputError
-from distrec.features.encoder import Encoder
-from distrec.features.fitting import Statistics, with_crosses
-from distrec.features.values import SideTable, read_values
-from distrec.hashing import random_bits
+from distrec.features.drift import find_drift
+from distrec.features.encoder import load_layout
+from distrec.features.values import SideTable
 from distrec.progress import Progress
 
 
 def prepare(config: Config, sources: Sources, folder: str, task_map: TaskMap, progress: Progress) -> Prepared:
     side_tables, side_ids = load_side_tables(config, sources)
-    survey = Survey(config, sources.parts, folder, task_map, progress)
-    directory = write_directory(survey, side_tables, side_ids)
+    survey, earlier = Survey(config, sources.parts, folder, task_map, progress), sources.earlier
+    fitted = None
+    if config.task != "ranking":
+        idle = earlier and not sources.learns
+        fitted = (
+            keep_earlier(config, side_tables, earlier)
+            if earlier and idle
+            else fit_on_rows(survey, side_tables, earlier)
+        )
+    inheritance = Inheritance(earlier.model, fitted.encoder, sources.learns) if earlier and fitted else None
+    directory = write_directory(survey, side_tables, side_ids, inheritance)
     del side_ids
     for side, table in side_tables.items():
         _report_matches(config, directory, side, table, progress)
-    occurrences: dict[int, np.ndarray] = {}
-    if config.task == "ranking":
-        encoder = _fit_on_entities(config, directory, side_tables, progress)
-        prepared = Prepared(folder, encoder.layout, {}, Labels(), directory)
+    if fitted:
+        encoder, prepared = fitted.encoder, _prepare_rows(survey, sources, fitted, directory)
     else:
-        encoder, fold_sums = _fit_on_rows(survey, side_tables)
-        parts, labels, occurrences = write_shards(survey, encoder, fold_sums)
-        labels.check_learnable(config)
-        prepared = Prepared(folder, encoder.layout, parts, labels, directory)
+        encoder = fit_on_entities(config, directory, side_tables, progress)
+        prepared = Prepared(folder, encoder.layout, {}, Labels(), directory)
     for side, files in sources.vectors.items():
         found = write_pretrained(encoder, config.entities[side], files, prepared.pretrained_folder(side))
-        progress.note(f"{found:,} {side} IDs start from pre-trained vectors.")
+        progress.note(f"{found:,} {side} IDs have pre-trained vectors.")
     storage.remove(survey.scratch)
     encoder.save(prepared.encoder_folder)
-    prepared.finish(occurrences)
+    prepared.finish(fitted.origins if fitted else {})
     return prepared
 
 
-def write_shards(
-    survey: Survey, encoder: Encoder, fold_sums: FoldSums | None = None
-) -> tuple[dict[str, list[Block]], Labels, dict[int, np.ndarray]]:
-    """Each part's blocks; and of the training rows, their labels and their uses of the large tables."""
-    width = encoder.layout.width + TAIL
-    rows = survey.rows | dict.fromkeys(survey.split.lowest_ranks, survey.cut_rows)
-    dealings = {part: Dealing.plan(count, width, by_user=part != "train") for part, count in rows.items()}
-    spills: dict[str, list[Spill]] = defaultdict(list)
-    occurrences = {field.index: np.zeros(field.size) for field in encoder.layout.fields if field.large}
-    labels = Labels()
-    task = Encoding(encoder, fold_sums, survey.split, dealings, survey.scratch)
-    for encoded in survey.run("Encoding", task, survey.pieces):
-        labels += encoded.labels
-        for part, spill in encoded.spills:
-            spills[part].append(spill)
-        for index, table_rows, counts in encoded.occurrences:
-            occurrences[index][table_rows] += counts
-
-    shards = [(part, shard) for part in spills for shard in range(dealings[part].shards)]
-    shuffle = partial(_write_shard, survey.folder, dict(spills), dealings, width)
-    parts: dict[str, list[Block]] = {part: [] for part in spills}
-    for (part, _), blocks in zip(shards, survey.run("Shuffling", shuffle, shards), strict=True):
-        parts[part] += blocks
-    return parts, labels, occurrences
+def _prepare_rows(survey: Survey, sources: Sources, fitted: Fitted, directory: Directory) -> Prepared:
+    earlier, handover = sources.earlier, f"{survey.folder}/{HANDOVER}"
+    written = write_shards(survey, fitted.encoder, fitted.fold_sums, handover if sources.learns else None)
+    written.labels.check_learnable(survey.config)
+    if sources.learns:
+        _hand_over(sources, fitted, written, handover)
+    elif earlier:
+        for name in set(storage.names_in(earlier.handover)) - {STATE}:
+            storage.copy(f"{earlier.handover}/{name}", f"{handover}/{name}")
+    changes = _changes(survey, sources, earlier, fitted) if earlier else {}
+    return Prepared(
+        survey.folder, fitted.encoder.layout, written.parts, written.labels, directory, earlier, changes
+    )
 
 
-def _fit_on_rows(survey: Survey, side_tables: dict[str, SideTable]) -> tuple[Encoder, FoldSums | None]:
-    config, split = survey.config, survey.split
-    statistics, samples = Statistics(config), []
-    pieces = [piece for part, piece in survey.pieces if part == "train"]
-    task = partial(fit_piece, side_tables, split, survey.rows["train"])
-    for own, own_sample in survey.run("Fitting features", task, pieces):
-        statistics.merge(own)
-        samples.append(own_sample)
-    sample = RowSample.joined(samples)
-    if not len(sample.labels):
-        raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}.")
-    encoder = with_crosses(statistics.encoder(side_tables), statistics.rows, sample.values, sample.labels)
-    if config.crosses == "auto":
-        names = [field.name for field in encoder.layout.features("cross")]
-        survey.progress.note(f"Crosses chosen: {', '.join(names) or 'none'}.")
-    if not config.model.track_records:
-        return encoder, None
-    folding = Folding.of(config, sample.times)
-    plan = RecordPlan.of(encoder, statistics.rows, sample.values, sample.labels, folding)
-    tallies = survey.run("Tallying labels", partial(tally_piece, plan, split), pieces)
-    return plan.add_up(encoder, chain.from_iterable(tallies))
+def _hand_over(sources: Sources, fitted: Fitted, written: Written, folder: str) -> None:
+    """Write what the next run needs of this one's data."""
+    earlier, learnt = sources.earlier, Learnt.load(sources.earlier.handover) if sources.earlier else Learnt()
+    before = earlier.lineage if earlier else Lineage(0, 0, written.labels, {})
+    learnt.refuse_repeats(written.marks, earlier.path if earlier else "")
+    learnt.plus(sources.parts["train"], written.marks, before.runs + 1).save(folder)
+    uses = {str(index): it + fitted.occurrences.get(index, 0) for index, it in written.occurrences.items()}
+    History(fitted.usage, uses).save(folder)
+    shares = {name: dict(own) for name, own in fitted.shares.items()}
+    for name, own in shares.items():
+        if "unknown" in own:  # Held-out rows show best how much of the next run's will be new.
+            own["unknown"] = max(own["unknown"], written.unknown_shares.get(name, 0) - own["null"])
+    rows = before.rows + sum(block.rows for block in written.parts["train"])
+    replace(before, runs=before.runs + 1, rows=rows, shares=shares).save(folder)
 
 
-def _fit_on_entities(
-    config: Config, directory: Directory, side_tables: dict[str, SideTable], progress: Progress
-) -> Encoder:
-    """Ranking encodes each user and item once, so each counts once in the vocabularies and buckets."""
-    if not directory.pairs["train"]:
-        needs = "both IDs" + f", and {config.data.label!r} above zero" * bool(config.data.label)
-        raise InputError(f"No training row is an interaction, which needs {needs}, and a weight above zero.")
-    if config.context.features or config.crosses:
-        progress.note("Ranking has no use for context features or crosses, and leaves them out.")
-    statistics, size = Statistics(config), batch_rows(config)
-    for side, entity in config.entities.items():
-        catalogue = directory.catalogue(side)
-        for start in range(0, catalogue.trained, size):
-            rows = catalogue.rows.slice(start, min(size, catalogue.trained - start))
-            values = read_values(config, side_tables, rows, entity.features)
-            lots = random_bits(values[entity.id], "sample")
-            statistics.add({name: values[name] for name in entity.features}, lots)
-    return statistics.encoder(side_tables)
+def _changes(survey: Survey, sources: Sources, earlier: Earlier, fitted: Fitted) -> dict[str, Any]:
+    """What a warm start changes, for metrics.json. It is said too."""
+    added, dropped = {}, {}
+    for now, then in zip(
+        fitted.encoder.layout.fields, load_layout(f"{earlier.model}/encoder").fields, strict=True
+    ):
+        if not now.parents:
+            origins = fitted.origins[now.index][1:]
+            added[now.name] = int((origins <= 0).sum())
+            dropped[now.name] = (
+                then.size - 1 - np.count_nonzero(np.bincount(np.abs(origins), minlength=1)[1:])
+            )
+    drift = find_drift(earlier.lineage.shares, fitted.shares, survey.rows["train"])
+    carried, ids = survey.rows.get("carried", 0), [field.name for field in fitted.encoder.layout.ids]
+    if sources.learns:
+        growth = "; ".join(f"{name} +{added[name]:,} -{dropped[name]:,}" for name in ids)
+        survey.progress.note(
+            f"Going on from {earlier.path}, with {carried:,} rows that it held out. IDs: {growth}."
+        )
+    if sources.skipped:
+        rest = "They are skipped" if sources.learns else "None is new, so no step is taken"
+        survey.progress.note(f"{earlier.path} has learnt from {sources.skipped:,} of these files. {rest}.")
+    for it in drift:
+        survey.progress.note(str(it))
+    return {
+        "from": earlier.path,
+        "runs": earlier.lineage.runs + sources.learns,
+        "earlier_rows": earlier.lineage.rows,
+        "carried_rows": carried,
+        "skipped_files": sources.skipped,
+        "added": {name: count for name, count in added.items() if count},
+        "dropped": {name: int(count) for name, count in dropped.items() if count},
+        "drift": list(map(asdict, drift)),
+    }
 
 
 def _report_matches(
@@ -136,14 +137,3 @@ def _report_matches(
         progress.note(
             f"{side}.table lacks {(~found).sum():,} of the {len(found):,} IDs in the training rows."
         )
-
-
-def _write_shard(
-    folder: str,
-    spills: dict[str, list[Spill]],
-    dealings: dict[str, Dealing],
-    width: int,
-    item: tuple[str, int],
-) -> list[Block]:
-    part, shard = item
-    return write_shard(f"{folder}/{part}/{shard:05}.parquet", shard, spills[part], dealings[part], width)

@@ -1,58 +1,21 @@
 """A folder of prepared shards, as training and evaluation see it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from distrec import storage
-from distrec.config import Config
 from distrec.data.directory import Directory
+from distrec.data.handover import HANDOVER, Earlier, History
+from distrec.data.labels import Labels
 from distrec.data.shards import Block
-from distrec.errors import InputError
 from distrec.features.encoder import load_layout
 from distrec.features.layout import Layout
 
 # Raise this whenever preparing would write anything else, so that older shards are not reused.
 PREPARED_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Labels:
-    """Weighted sums over a part's labels."""
-
-    weight: float = 0.0
-    total: float = 0.0
-    squares: float = 0.0
-
-    @classmethod
-    def of(cls, labels: np.ndarray, weights: np.ndarray) -> "Labels":
-        weighted = weights.astype(np.float64) * labels
-        return cls(
-            float(weights.sum(dtype=np.float64)), float(weighted.sum()), float((weighted * labels).sum())
-        )
-
-    def __add__(self, other: "Labels") -> "Labels":
-        return Labels(self.weight + other.weight, self.total + other.total, self.squares + other.squares)
-
-    def check_learnable(self, config: Config) -> None:
-        if config.data.keep_negatives < 1 and self.total == self.weight:
-            raise InputError("data.keep_negatives leaves no unclicked training row. Raise it.")
-        if self.weight == 0:
-            raise InputError(f"Every training row has a weight of zero in {config.data.weight!r}.")
-        if config.task == "click" and self.mean in (0, 1):
-            raise InputError(
-                f"The label {config.data.label!r} is {self.mean:g} in every training row. "
-                "A click model needs both clicked and unclicked rows."
-            )
-
-    @property
-    def mean(self) -> float:
-        return self.total / self.weight
-
-    @property
-    def deviation(self) -> float:
-        return max(self.squares / self.weight - self.mean**2, 0.0) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -64,6 +27,9 @@ class Size:
     items: int
     user_crowding: float
     item_crowding: float
+    earlier_rows: int = 0
+    """Those that the runs before this one trained on."""
+    learns: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,10 +41,21 @@ class Prepared:
     labels: Labels
     """Of the training rows."""
     directory: Directory
+    earlier: Earlier | None = None
+    changes: dict[str, Any] = field(default_factory=dict)
+    """What a warm start changes."""
 
     @property
     def encoder_folder(self) -> str:
         return f"{self.folder}/encoder"
+
+    @property
+    def handover_folder(self) -> str:
+        return f"{self.folder}/{HANDOVER}"
+
+    @property
+    def first_labels(self) -> Labels:
+        return self.earlier.lineage.first_labels if self.earlier else self.labels
 
     def pretrained_folder(self, side: str) -> str:
         return f"{self.folder}/pretrained/{side}"
@@ -90,22 +67,32 @@ class Prepared:
     @property
     def size(self) -> Size:
         trained, crowding = self.directory.trained, self.directory.crowding
-        return Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
+        size = Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
+        if not self.earlier:
+            return size
+        lineage = self.earlier.lineage
+        return replace(size, earlier_rows=lineage.rows, learns=self.changes["runs"] > lineage.runs)
 
     def occurrences(self) -> dict[str, np.ndarray]:
-        """For each large field, how many training rows use each row of its table."""
-        arrays = safetensors.numpy.load(storage.read_bytes(f"{self.folder}/occurrences.safetensors"))
+        """For each large field, how many training rows have used each row of its table, over all runs."""
+        arrays = History.load(self.handover_folder).occurrences
         return {self.layout.fields[int(index)].name: counts for index, counts in arrays.items()}
 
-    def finish(self, occurrences: dict[int, np.ndarray]) -> None:
+    def origins(self) -> dict[int, np.ndarray]:
+        """For each field of a warm start, the earlier row that each of its rows goes on from."""
+        arrays = safetensors.numpy.load(storage.read_bytes(f"{self.folder}/origins.safetensors"))
+        return {int(index): origins for index, origins in arrays.items()}
+
+    def finish(self, origins: dict[int, np.ndarray]) -> None:
         """Write the manifest, last of all: a folder without one is not used."""
-        arrays = {str(index): counts.astype(np.float32) for index, counts in occurrences.items()}
-        storage.write_bytes(f"{self.folder}/occurrences.safetensors", safetensors.numpy.save(arrays))
+        arrays = {str(index): own for index, own in origins.items()}
+        storage.write_bytes(f"{self.folder}/origins.safetensors", safetensors.numpy.save(arrays))
         parts = {
             part: [(block.path.removeprefix(self.folder), block.row_group, block.rows) for block in blocks]
             for part, blocks in self.parts.items()
         }
-        storage.write_json(f"{self.folder}/manifest.json", {"labels": asdict(self.labels), "parts": parts})
+        manifest = {"labels": asdict(self.labels), "changes": self.changes, "parts": parts}
+        storage.write_json(f"{self.folder}/manifest.json", manifest)
 
 
 def open_prepared(folder: str) -> Prepared | None:
@@ -117,4 +104,5 @@ def open_prepared(folder: str) -> Prepared | None:
         for part, blocks in manifest["parts"].items()
     }
     layout, directory = load_layout(f"{folder}/encoder"), Directory.load(f"{folder}/directory")
-    return Prepared(folder, layout, parts, Labels(**manifest["labels"]), directory)
+    earlier = Earlier.open(changes["from"]) if (changes := manifest["changes"]) else None
+    return Prepared(folder, layout, parts, Labels(**manifest["labels"]), directory, earlier, changes)

@@ -1,9 +1,12 @@
 """All the files that a config names, checked as far as their headers allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from distrec import storage
 from distrec.config import Config
 from distrec.data.files import File, find_files, require_columns
+from distrec.data.handover import HELD_OUT, Earlier
+from distrec.data.learnt import Learnt
 from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.reading import read_file
 from distrec.errors import InputError
@@ -14,9 +17,13 @@ from distrec.features.values import SideTable, build_side_table
 @dataclass(frozen=True)
 class Sources:
     parts: dict[str, list[File]]
-    """train, and valid and test where they are given."""
+    """train; valid and test where they are given; and the rows that a warm start has carried over."""
     side_tables: dict[str, list[File]]
     vectors: dict[str, list[File]]
+    earlier: Earlier | None = None
+    skipped: int = 0
+    """The training files that the earlier run has learnt from."""
+    learns: bool = True
 
     @property
     def some_paths(self) -> list[str]:
@@ -26,7 +33,8 @@ class Sources:
     @property
     def versions(self) -> list[tuple[str, str]]:
         groups = [*self.parts.values(), *self.side_tables.values(), *self.vectors.values()]
-        return [(file.path, file.version) for files in groups for file in files]
+        earlier = [(self.earlier.path, f"{self.earlier.stamp} {self.learns}")] if self.earlier else []
+        return [(file.path, file.version) for files in groups for file in files] + earlier
 
 
 def find_sources(config: Config) -> Sources:
@@ -58,7 +66,23 @@ def find_sources(config: Config) -> Sources:
     for part in ("valid", "test"):
         for path in {file.path for file in parts.get(part, [])} & {file.path for file in parts["train"]}:
             raise InputError(f"{path} is in both data.train and data.{part}. Keep held-out rows apart.")
-    return Sources(parts, side_tables, vectors)
+    sources = Sources(parts, side_tables, vectors)
+    return (
+        _after(Earlier.open(config.train.warm_start), config, sources) if config.train.warm_start else sources
+    )
+
+
+def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
+    """Without the files that have been learnt, and with the rows that were held out of them."""
+    files = sources.parts["train"]
+    runs = Learnt.load(earlier.handover).runs_of(files)
+    # With nothing new, the latest files still give the rows to be judged on.
+    wanted = 0 if 0 in runs else runs.max()
+    parts = sources.parts | {"train": [file for file, run in zip(files, runs, strict=True) if run == wanted]}
+    learns = bool(wanted == 0 and config.train.epochs)
+    if learns and storage.names_in(held_out := f"{earlier.handover}/{HELD_OUT}"):
+        parts["carried"] = find_files([held_out], config.data)
+    return replace(sources, parts=parts, earlier=earlier, skipped=int((runs > 0).sum()), learns=learns)
 
 
 def load_side_tables(

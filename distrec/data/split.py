@@ -11,15 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config, Data
+from distrec.data.sources import time_columns
 from distrec.data.targets import read_times
 from distrec.features.keys import MISSING
 from distrec.features.values import id_keys
 from distrec.hashing import random_shares
 
+LEARNT_SOURCES = ("train", "carried")
+"""Carried rows are those that the earlier run of a warm start held out. None is held out again."""
+
 
 def rank_columns(config: Config) -> list[str]:
     users, items = [config.user.id], [config.item.id]
-    by_time = [config.data.time] if config.data.time else []
+    by_time = time_columns(config)
     return {"rows": by_time, "users": users, "items": items, "entities": users + items}[config.data.holdout]
 
 
@@ -52,6 +56,15 @@ class Split:
             starts = list(self.lowest_ranks.values())
             places = np.searchsorted(starts, ranks(self.config, rows, numbers), side="right")
         return {name: places == place for place, name in enumerate(["train", *self.lowest_ranks])}
+
+    def columns_from(self, source: str) -> list[str]:
+        """What must be read of the files of one source, beside the inputs and the targets."""
+        return time_columns(self.config) * (source in LEARNT_SOURCES) + self.columns * (source == "train")
+
+    def parts_from(self, source: str, rows: pa.Table, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        if source == "train":
+            return self.parts_of(rows, numbers)
+        return {"train" if source in LEARNT_SOURCES else source: np.ones(len(numbers), bool)}
 
 
 class HighestRanks:

@@ -12,7 +12,7 @@ from distrec.data.reading import cut_into_pieces, stage_text
 from distrec.data.records import TAIL
 from distrec.data.shards import task_rows
 from distrec.data.sources import input_columns, target_columns, time_columns
-from distrec.data.split import HighestRanks
+from distrec.data.split import LEARNT_SOURCES, HighestRanks
 from distrec.data.targets import Faults
 from distrec.data.tasks import Item, Result, TaskMap, run_stage
 from distrec.errors import InputError
@@ -42,6 +42,15 @@ class Survey:
             self._note_absent_columns(part)
         highest = self._check()
         self.split, self.cut_rows = highest.split(self.config), highest.rows_each
+
+    @property
+    def learnt_pieces(self) -> list[PartPiece]:
+        return [it for it in self.pieces if it[0] in LEARNT_SOURCES]
+
+    @property
+    def learnt_rows(self) -> int:
+        """With those that will be cut from them."""
+        return sum(self.rows.get(source, 0) for source in LEARNT_SOURCES)
 
     def run(self, stage: str, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         return run_stage(stage, task, items, self.task_map, self.progress)

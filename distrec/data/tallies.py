@@ -7,14 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.data.prepared import Labels
+from distrec.data.labels import Labels
 from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features import track_records
-from distrec.features.crosses import MOST_COMBINATIONS, cross_size
+from distrec.features.crosses import MOST_COMBINATIONS, cross_codes, cross_size
 from distrec.features.encoder import Encoder, LeftOut
+from distrec.features.growth import cross_origins
 from distrec.features.layout import Layout
 from distrec.features.selection import most_telling
-from distrec.features.track_records import FOLDS, TrackRecord, record_keys
+from distrec.features.track_records import FOLDS, TrackRecord
 from distrec.features.values import Values, read_values
 from distrec.hashing import random_bits
 
@@ -73,20 +74,35 @@ class RecordPlan:
 
     @classmethod
     def of(
-        cls, encoder: Encoder, rows: int, sample: dict[str, np.ndarray], labels: np.ndarray, folding: Folding
+        cls,
+        encoder: Encoder,
+        rows: int,
+        sample: dict[str, np.ndarray],
+        labels: np.ndarray,
+        folding: Folding,
+        earlier: Encoder | None,
     ) -> "RecordPlan":
         contexts = {field.name: field for field in encoder.layout.given("context") if field.name in sample}
-        best = most_telling({name: encoder.codings[name].codes(sample[name]) for name in contexts}, labels)
+        kept = {it.name: it for it in earlier.layout.fields if it.kind == "record"} if earlier else {}
+        if earlier:
+            best = next((earlier.layout.parents(it)[1].name for it in kept.values() if it.parents[1:]), None)
+        else:
+            best = most_telling(
+                {name: encoder.codings[name].codes(sample[name]) for name in contexts}, labels
+            )
         layout, records = Layout(()), {}
         for field in encoder.layout.ids + ([contexts[best]] if best else []):
             layout = layout.plus(field.name, field.side, field.kind, field.size)
         for own in layout.ids:
             records[f"record of {own.name}"] = (own.size, [own.name])
-            if best and own.size <= MOST_COMBINATIONS // 4:
-                records[f"record of {own.name} x {best}"] = (
-                    cross_size([own, contexts[best]], rows),
-                    [own.name, best],
+            name = f"record of {own.name} x {best}"
+            if best and (name in kept if earlier else own.size <= MOST_COMBINATIONS // 4):
+                before = (
+                    (len(earlier.codings[name].totals), earlier.layout.parents(kept[name]))
+                    if earlier
+                    else None
                 )
+                records[name] = (cross_size([own, contexts[best]], rows, before), [own.name, best])
         return cls(replace(encoder, layout=layout, side_tables={}), records, folding)
 
     @property
@@ -101,7 +117,8 @@ class RecordPlan:
         labels, weights = read_labels(config, rows), read_weights(config, rows)
         cells = {}
         for name, (size, columns) in self.records.items():
-            keys = record_keys(size, [by_name[column] for column in columns], codes).astype(np.int64)
+            parents = [by_name[column] for column in columns]
+            keys = cross_codes(size, parents, codes, self.keys.codings)[:, 0].astype(np.int64)
             distinct, inverse = np.unique(keys * FOLDS + folds, return_inverse=True)
             cells[name] = (
                 distinct,
@@ -109,7 +126,9 @@ class RecordPlan:
             )
         return Tally(rows.num_rows, Labels.of(labels, weights), cells)
 
-    def add_up(self, encoder: Encoder, tallies: Iterable[Tally]) -> tuple[Encoder, FoldSums]:
+    def add_up(
+        self, encoder: Encoder, tallies: Iterable[Tally], earlier: Encoder | None
+    ) -> tuple[Encoder, FoldSums]:
         """The encoder with the records added, and what training rows must take out of them again."""
         rows, labels = 0, Labels()
         sums: dict[str, np.ndarray] = {
@@ -125,12 +144,16 @@ class RecordPlan:
         layout, codings = encoder.layout, dict(encoder.codings)
         by_name = {field.name: field for field in layout.fields}
         for name, (size, columns) in self.records.items():
+            parents, clicks = [by_name[column] for column in columns], encoder.config.task == "click"
+            record = TrackRecord(np.zeros((1, 2), np.float32), labels.mean, labels.deviation or 1.0, clicks)
+            if earlier:  # Its mean stays, so that the totals add up.
+                record, made_of = earlier.codings[name], tuple(parent.index for parent in parents)
+                origins = cross_origins(earlier, encoder, made_of, size, record.totals[:, 0] > 0)
+                record = replace(record, totals=record.totals[origins.clip(min=0)] * (origins > 0)[:, None])
             for some in np.array_split(sums[name], 1 + size // MOST_DOUBLE_KEYS):
-                some[:, 1] -= labels.mean * some[:, 0]
+                some[:, 1] -= record.mean * some[:, 0]
             sums[name] *= rows / labels.weight
             sums[name] = sums[name].astype(np.float32, copy=False).reshape(size, FOLDS, 2)
-            clicks = encoder.config.task == "click"
-            codings[name] = TrackRecord(sums[name].sum(1), labels.mean, labels.deviation or 1.0, clicks)
-            parents = [by_name[column] for column in columns]
+            codings[name] = replace(record, totals=record.totals + sums[name].sum(1))
             layout = layout.plus(name, parents[0].side, "record", 2, track_records.WIDTH, parents)
         return replace(encoder, layout=layout, codings=codings), FoldSums(self.folding, sums)

@@ -56,6 +56,26 @@ def restore_rows(rows: torch.Tensor, start: int, total: int, folder: str) -> Non
             some.copy_(torch.frombuffer(bytearray(content), dtype=torch.float32))
 
 
+def gather_rows(rows: torch.Tensor, sources: np.ndarray, path: str) -> None:
+    """Fill rows from those of a joined table that `sources` names. Where it is zero, a row is left alone."""
+    with storage.open_file(path) as file:
+        np.lib.format.read_magic(file)
+        (total, width), *_ = np.lib.format.read_array_header_1_0(file)
+        header_size, step = file.tell(), _BYTES_AT_ONCE // (4 * width)
+    order = np.argsort(sources, kind="stable")
+    firsts = np.arange(1, total + step, step)
+    for first, (low, high) in zip(
+        firsts.tolist(), pairwise(np.searchsorted(sources[order], firsts)), strict=False
+    ):
+        if low < high:
+            wanted, at = sources[order[low:high]] - first, header_size + 4 * width * first
+            content = storage.read_bytes(path, at, at + 4 * width * (int(wanted[-1]) + 1))
+            if len(content) < 4 * width * (wanted[-1] + 1):
+                raise EOFError(f"{path} is cut short")
+            found = np.frombuffer(content, np.float32).reshape(-1, width)[wanted]
+            rows[order[low:high]] = torch.from_numpy(found).to(rows.device)
+
+
 def join_parts(specs: list[TableSpec], parts_folder: str, folder: str) -> None:
     """Write each table as one .npy file."""
     for spec in specs:

@@ -24,6 +24,9 @@ class Buckets:
         buckets = 1 + np.searchsorted(self.edges, numbers)
         return np.where(np.isfinite(numbers) & self.seen, buckets, UNKNOWN).astype(np.int32)
 
+    def identities(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
 
 class Sample:
     """The finite values of the rows that drew the lowest lots, however the rows were divided up."""

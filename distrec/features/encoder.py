@@ -16,7 +16,7 @@ from distrec.features.columns import naming
 from distrec.features.crosses import cross_codes
 from distrec.features.layout import Field, Layout
 from distrec.features.lists import LIST_KINDS, list_codes
-from distrec.features.track_records import TrackRecord, record_keys
+from distrec.features.track_records import TrackRecord
 from distrec.features.values import SideTable, Values, read_values
 from distrec.features.vectors import Standardiser
 from distrec.features.vocabulary import Vocabulary
@@ -73,9 +73,9 @@ class Encoder:
     def derived(self, field: Field, codes: np.ndarray, left_out: LeftOut | None = None) -> np.ndarray:
         """The slots of a cross or a track record, from its parents' codes."""
         if field.kind == "cross":
-            return cross_codes(field.size, self.layout.parents(field), codes)
+            return cross_codes(field.size, self.layout.parents(field), codes, self.codings)
         record = self.codings[field.name]
-        keys = record_keys(len(record.totals), self.layout.parents(field), codes)
+        keys = cross_codes(len(record.totals), self.layout.parents(field), codes, self.codings)[:, 0]
         return record.slots(keys, left_out(field, keys) if left_out else 0.0)
 
     def save(self, folder: str) -> None:
@@ -99,7 +99,8 @@ def load_layout(folder: str) -> Layout:
     return Layout(tuple(replace(field, parents=tuple(field.parents)) for field in fields))
 
 
-def load_encoder(config: Config, folder: str) -> Encoder:
+def load_encoder(config: Config, folder: str, side_tables: dict[str, SideTable] | None = None) -> Encoder:
+    """With the side tables that it was saved with, unless others are given."""
     layout = load_layout(folder)
     settings = [entry["coding"] for entry in storage.read_json(f"{folder}/fields.json")]
     for name, array in safetensors.numpy.load(storage.read_bytes(f"{folder}/codings.safetensors")).items():
@@ -110,9 +111,7 @@ def load_encoder(config: Config, folder: str) -> Encoder:
         for field, own in zip(layout.fields, settings, strict=True)
         if own
     }
-    side_tables = {
-        side: SideTable(read_arrow(f"{folder}/{side}.arrow"))
-        for side, entity in config.entities.items()
-        if entity.table
-    }
+    if side_tables is None:
+        sides = [side for side, entity in config.entities.items() if entity.table]
+        side_tables = {side: SideTable(read_arrow(f"{folder}/{side}.arrow")) for side in sides}
     return Encoder(config, layout, codings, side_tables)

@@ -1,6 +1,8 @@
 """Fitting the encoder: statistics of training rows that merge, and the encoder they give."""
 
 import math
+from collections import Counter
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +13,13 @@ from distrec.features.buckets import Sample
 from distrec.features.columns import naming
 from distrec.features.crosses import cross_size
 from distrec.features.encoder import Encoder
+from distrec.features.keys import MISSING
 from distrec.features.layout import Layout
 from distrec.features.lists import LIST_KINDS, members
 from distrec.features.selection import choose_crosses
 from distrec.features.values import SideTable, Values
 from distrec.features.vectors import Moments
-from distrec.features.vocabulary import Counts
+from distrec.features.vocabulary import Counts, Vocabulary
 
 MAX_CROSS_WIDTH = 1024
 
@@ -25,6 +28,7 @@ class Statistics:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.rows = 0
+        self.missing = Counter[str]()
         features = config.features
         self.samples = {name: Sample() for name, it in features.items() if it.kind == "number"}
         self.moments = {name: Moments() for name, it in features.items() if it.kind == "vector"}
@@ -39,6 +43,7 @@ class Statistics:
         """Take in some training rows. `lots` is a random number for each, the same in any process."""
         self.rows += len(lots)
         for name, own in values.items():
+            self.missing[name] += _count_missing(own)
             if name in self.samples:
                 self.samples[name].add(own, lots)
             elif name in self.moments:
@@ -53,6 +58,7 @@ class Statistics:
 
     def merge(self, other: Self) -> None:
         self.rows += other.rows
+        self.missing.update(other.missing)
         others: dict[str, Any] = {**other.samples, **other.moments, **other.counts}
         for group in (self.samples, self.moments, self.counts):
             for name, statistic in group.items():
@@ -60,14 +66,29 @@ class Statistics:
                     statistic.merge(others[name])
         self.longest = {name: max(length, other.longest[name]) for name, length in self.longest.items()}
 
-    def encoder(self, side_tables: dict[str, SideTable]) -> Encoder:
+    def encoder(
+        self,
+        side_tables: dict[str, SideTable],
+        vocabularies: dict[str, Vocabulary] | None = None,
+        earlier: Encoder | None = None,
+    ) -> Encoder:
         """An encoder of the IDs and the features, to which derived fields can be added."""
         config, layout, widths = self.config, Layout(()), dict(self.longest)
-        codings: dict[str, Any] = {name: counts.vocabulary() for name, counts in self.counts.items()}
+        codings: dict[str, Any] = dict(
+            vocabularies or {name: it.vocabulary()[0] for name, it in self.counts.items()}
+        )
         codings |= {name: it.buckets(config.features[name].buckets) for name, it in self.samples.items()}
-        for name, moments in self.moments.items():
-            codings[name] = moments.standardiser()
-            widths[name] = 1 + len(codings[name].means)
+        codings |= {name: moments.standardiser() for name, moments in self.moments.items()}
+        if earlier:  # What the model has learnt to read stays as it is.
+            before = earlier.codings
+            codings |= {
+                name: before[name]
+                for name in self.samples
+                if len(before[name].edges) or (before[name].seen and not len(codings[name].edges))
+            }
+            codings |= {name: before[name] for name in self.moments if len(before[name].means)}
+            widths = {name: max(width, earlier.layout.named(name).width) for name, width in widths.items()}
+        widths |= {name: 1 + len(codings[name].means) for name in self.moments}
         for side, entity in config.entities.items():
             layout = layout.plus(entity.id, side, "id", codings[entity.id].size)
         for side in ("user", "item", "context"):
@@ -76,21 +97,37 @@ class Statistics:
         return Encoder(config, layout, codings, side_tables)
 
 
-def with_crosses(encoder: Encoder, rows: int, sample: dict[str, np.ndarray], labels: np.ndarray) -> Encoder:
+def with_crosses(
+    encoder: Encoder,
+    rows: int,
+    sample: dict[str, np.ndarray],
+    labels: np.ndarray,
+    earlier: Encoder | None = None,
+) -> Encoder:
     """Add the config's crosses, or those that a sample of the training rows' values suggests."""
     layout, crosses = encoder.layout, encoder.config.crosses
-    if crosses == "auto":
+    before = (
+        [(it.size, earlier.layout.parents(it)) for it in earlier.layout.features("cross")] if earlier else []
+    )
+    if earlier:
+        crosses = [[parent.name for parent in parents] for _, parents in before]
+    elif crosses == "auto":
         crosses = choose_crosses(
             {name: encoder.codings[name].codes(it) for name, it in sample.items()}, labels
         )
-    by_name = {field.name: field for field in layout.fields}
-    for names in crosses:
-        name, parents = " x ".join(names), [by_name[parent] for parent in names]
+    for names, then in zip_longest(crosses, before):
+        name, parents = " x ".join(names), list(map(layout.named, names))
         width = math.prod(parent.width for parent in parents)
         if width > MAX_CROSS_WIDTH:
             raise InputError(
                 f"The cross {name} has up to {width} members in a row, and the limit is "
                 f"{MAX_CROSS_WIDTH}. Lower its lists' max_length."
             )
-        layout = layout.plus(name, "cross", "cross", cross_size(parents, rows), width, parents)
+        layout = layout.plus(name, "cross", "cross", cross_size(parents, rows, then), width, parents)
     return Encoder(encoder.config, layout, encoder.codings, encoder.side_tables)
+
+
+def _count_missing(values: Values) -> int:
+    if not isinstance(values, np.ndarray):
+        return values.null_count
+    return int(np.count_nonzero(values == MISSING if values.dtype == np.int64 else ~np.isfinite(values)))

@@ -5,7 +5,7 @@ A field whose value is missing or hidden has UNKNOWN in its first slot and EMPTY
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,8 @@ class Field:
     width: int = 1
     parents: tuple[int, ...] = ()
     """The fields that it is made of. Hiding any of them hides it."""
+    rank: int = 0
+    """Models sort fields by this: the replicated rows that it had when it was first trained."""
 
     @property
     def slots(self) -> slice:
@@ -88,6 +90,9 @@ class Layout:
         """Their features that are columns of the data, rather than made from other fields."""
         return [field for field in self.features(*sides) if not field.parents]
 
+    def named(self, name: str) -> Field:
+        return next(field for field in self.fields if field.name == name)
+
     def parents(self, field: Field) -> list[Field]:
         return [self.fields[index] for index in field.parents]
 
@@ -99,9 +104,15 @@ class Layout:
             raise InputError(f"distrec needs the name {name!r} for a field of its own. Rename that column.")
         large = kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE
         start, made_of = self.fields[-1].slots.stop if self.fields else 0, tuple(it.index for it in parents)
-        return Layout(
-            (*self.fields, Field(name, side, kind, size, large, len(self.fields), start, width, made_of))
+        field = Field(
+            name, side, kind, size, large, len(self.fields), start, width, made_of, 1 if large else size
         )
+        return Layout((*self.fields, field))
+
+    def following(self, earlier: "Layout") -> "Layout":
+        """This layout, such that a model's layers meet its fields as they met the earlier one's."""
+        pairs = zip(self.fields, earlier.fields, strict=True)
+        return Layout(tuple(replace(it, large=it.large or then.large, rank=then.rank) for it, then in pairs))
 
     def of_side(self, side: str) -> "Layout":
         """A layout of one side's ID and columns alone."""

@@ -8,19 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distrec.features.crosses import cross_codes
-from distrec.features.layout import UNKNOWN, Field
+from distrec.features.layout import UNKNOWN
 from distrec.features.vectors import vector_slots
 
 FOLDS = 8
 # A rate is shrunk towards the mean by these amounts of evidence. The model weighs the results.
 PRIORS = (1.0, 8.0)
 WIDTH = 2 + len(PRIORS)
-
-
-def record_keys(size: int, parents: list[Field], codes: np.ndarray) -> np.ndarray:
-    """Which record each row of codes has: its ID's, or its ID's in its context."""
-    return cross_codes(size, parents, codes)[:, 0]
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,11 @@ class Vocabulary:
             codes[sharing] = 1 + self.kept + random_bits(keys[sharing], "shared") % np.uint64(self.shared)
         return codes
 
+    def identities(self, codes: np.ndarray) -> np.ndarray:
+        """What each code stands for in any later vocabulary too: its key, or which shared row it is."""
+        keys = self.keys.take(codes - 1, mode="clip") if self.kept else codes
+        return np.where(codes > self.kept, codes - self.kept, keys)
+
 
 class Counts:
     """How often each key occurs. Counts of parts merge into the counts of the whole."""
@@ -61,29 +66,37 @@ class Counts:
         distinct, counts = counted.field("values").to_numpy(), counted.field("counts").to_numpy()
         self._append([(distinct[distinct != MISSING], counts[distinct != MISSING])])
 
+    def add_counted(self, keys: np.ndarray, counts: np.ndarray, complete: bool) -> None:
+        self._complete &= complete
+        self._append([(keys, counts)])
+
     def merge(self, other: Self) -> None:
         self._complete &= other._complete
         self._append(other._parts)
 
-    def vocabulary(self) -> Vocabulary:
-        keys, counts = self._compact()
+    def vocabulary(self) -> tuple[Vocabulary, np.ndarray]:
+        """And the count of each of its keys."""
+        keys, counts = self.totals()
         kept = int((counts >= self.min_count).sum())
         shared = int(kept < len(keys))
         if 1 + kept + shared > self.max_size or not self._complete:
             shared = self.max_size // 4
             kept = min(kept, self.max_size - 1 - shared)
-        keys = keys[np.argsort(-counts, kind="stable")]
+        order = np.argsort(-counts, kind="stable")
         # Tables are sharded by ranges of rows, so frequent keys are spread rather than put first.
-        keys[:kept] = keys[np.argsort(random_bits(keys[:kept], "spread"))]
-        return Vocabulary(keys, kept, shared, self._complete)
+        order[:kept] = order[np.argsort(random_bits(keys[order[:kept]], "spread"))]
+        return Vocabulary(keys[order], kept, shared, self._complete), counts[order]
 
     def _append(self, parts: list[tuple[np.ndarray, np.ndarray]]) -> None:
         self._parts += parts
         # Waiting until the new parts outweigh the old keeps the total work near linear.
         if sum(len(keys) for keys, _ in self._parts[1:]) > len(self._parts[0][0]):
-            self._compact()
+            self.totals()
 
-    def _compact(self) -> tuple[np.ndarray, np.ndarray]:
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The keys in order, and their counts."""
+        if len(self._parts) == 1:
+            return self._parts[0]
         keys, counts = map(np.concatenate, zip(*self._parts, strict=True))
         keys, inverse = np.unique(keys, return_inverse=True)
         counts = np.bincount(inverse, counts, len(keys)).astype(np.int64)

@@ -4,6 +4,7 @@ import uuid
 import weakref
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from distrec import storage
 from distrec.config import Config
@@ -39,14 +40,7 @@ def load(run: storage.PathLike) -> TrainedModel:
     folder = next((it for it in (f"{path}/model", path) if storage.exists(f"{it}/{MANIFEST}")), None)
     if folder is None:
         raise InputError(f"There is no trained model in {path}. Give the `output` of a finished run.")
-    with reading_bundle(folder):
-        manifest = storage.read_json(f"{folder}/{MANIFEST}")
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has format {manifest['format_version']}, and this distrec reads up to "
-                f"{FORMAT_VERSION}. Upgrade distrec."
-            )
-        config, stamp = Config.model_validate(manifest["config"]), manifest["stamp"]
+    manifest, config, stamp = read_manifest(folder)
     copy = (
         None
         if storage.is_local(folder)
@@ -59,6 +53,18 @@ def load(run: storage.PathLike) -> TrainedModel:
     if copy:
         weakref.finalize(model, copy.release)
     return model
+
+
+def read_manifest(folder: str) -> tuple[dict[str, Any], Config, str]:
+    """All that it says, then its config and its stamp."""
+    with reading_bundle(folder):
+        manifest = storage.read_json(f"{folder}/{MANIFEST}")
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format {manifest['format_version']}, and this distrec reads up to "
+                f"{FORMAT_VERSION}. Upgrade distrec."
+            )
+        return manifest, Config.model_validate(manifest["config"]), manifest["stamp"]
 
 
 @lru_cache(maxsize=1)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import safetensors.numpy
 import torch
 
 from distrec import storage
@@ -17,19 +16,10 @@ from distrec.features.layout import UNKNOWN
 from distrec.inference.recommender import Fresh
 from distrec.inference.seen import write_seen
 from distrec.inference.trained import Encoded, TrainedModel
-from distrec.inference.weights import TABLES, WEIGHTS, load_weights, save_weights
+from distrec.inference.weights import TABLES, WEIGHTS, load_weights
 from distrec.models import build_model
-from distrec.models.base import Model
 from distrec.models.scorer import SCORING_ROWS, Scale, Scorer, probabilities
-from distrec.sampling.imputation import Imputer
-
-_IMPUTATION = "imputation.safetensors"
-
-
-def save_replicated(model: Model, imputer: Imputer, folder: str) -> None:
-    """Save what every worker has a copy of."""
-    storage.write_bytes(f"{folder}/{_IMPUTATION}", safetensors.numpy.save(imputer.donors))
-    save_weights(model, folder)
+from distrec.sampling.imputation import IMPUTATION, Imputer
 
 
 class PointwiseModel(TrainedModel):
@@ -40,13 +30,13 @@ class PointwiseModel(TrainedModel):
         model = build_model(self.encoder.layout, config.model).eval().requires_grad_(False)
         load_weights(model, folder)
         tables = map_tables(model.table_specs(), f"{folder}/{TABLES}")
-        imputer = Imputer(self.encoder.layout, safetensors.numpy.load_file(f"{folder}/{_IMPUTATION}"))
+        imputer = Imputer.load(self.encoder, folder)
         self.scorer = Scorer(model, tables, Scale(**manifest["scale"]), torch.device("cpu"), imputer)
 
     @staticmethod
     def gather(config: Config, prepared: Prepared, weights_folder: str, folder: str) -> dict[str, Any]:
         """Write this kind's files into a bundle, and give its part of the manifest."""
-        for name in (WEIGHTS, _IMPUTATION):
+        for name in (WEIGHTS, IMPUTATION):
             storage.copy(f"{weights_folder}/{name}", f"{folder}/{name}")
         join_parts(
             build_model(prepared.layout, config.model).table_specs(),
@@ -54,7 +44,7 @@ class PointwiseModel(TrainedModel):
             f"{folder}/{TABLES}",
         )
         write_seen(prepared.directory, None, f"{folder}/catalogue/seen.arrow")
-        return {"scale": asdict(Scale.of(config, prepared.labels))}
+        return {"scale": asdict(Scale.of(config, prepared.first_labels))}
 
     def encode(self, rows: pa.Table) -> Encoded:
         codes = self.encoder.encode(self.encoder.read(rows))

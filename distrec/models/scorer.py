@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from distrec.config import Config
-from distrec.data.prepared import Labels
+from distrec.data.labels import Labels
 from distrec.embeddings.tables import Tables
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch, fetch, to_device

@@ -4,13 +4,18 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import safetensors.numpy
 
-from distrec.data.shards import Block, first_rows
-from distrec.features.crosses import cross_codes
+from distrec import storage
+from distrec.config import Config
+from distrec.data.prepared import Prepared
+from distrec.data.shards import first_rows
+from distrec.features.encoder import Encoder, load_encoder
 from distrec.features.layout import UNKNOWN, Layout
 from distrec.hashing import random_bits
 
 SAMPLE_ROWS = 1 << 16
+IMPUTATION = "imputation.safetensors"
 
 
 @dataclass(frozen=True)
@@ -18,12 +23,18 @@ class Imputer:
     layout: Layout
     donors: dict[str, np.ndarray]
     """By the field's index, the codes that a missing value is drawn from. Other fields stay Unknown."""
+    encoder: Encoder | None = None
+    """Makes the crosses of what has been filled in."""
 
     @classmethod
-    def fit(cls, layout: Layout, treatment: str, training: list[Block]) -> Self:
+    def fit(cls, config: Config, prepared: Prepared) -> Self:
+        layout, treatment = prepared.layout, config.sampling.impute
         if treatment == "unknown":
             return cls(layout, {})
-        sample, donors = first_rows(training, SAMPLE_ROWS).codes, {}
+        encoder = load_encoder(config, prepared.encoder_folder, {})
+        if prepared.earlier and not prepared.size.learns:
+            return cls.load(encoder, prepared.earlier.model)
+        sample, donors = first_rows(prepared.parts["train"], SAMPLE_ROWS).codes, {}
         for field in layout.given("user", "item", "context"):
             seen = sample[:, field.slots][sample[:, field.slots] > UNKNOWN]
             if len(seen) and not field.is_vector:
@@ -32,10 +43,19 @@ class Imputer:
                     "most_frequent": np.bincount(seen).argmax(0, keepdims=True),
                     "distribution": seen[:SAMPLE_ROWS],
                 }[treatment].astype(np.int32)
-        return cls(layout, donors)
+        return cls(layout, donors, encoder)
+
+    def save(self, folder: str) -> None:
+        storage.write_bytes(f"{folder}/{IMPUTATION}", safetensors.numpy.save(self.donors))
+
+    @classmethod
+    def load(cls, encoder: Encoder, folder: str) -> Self:
+        return cls(
+            encoder.layout, safetensors.numpy.load(storage.read_bytes(f"{folder}/{IMPUTATION}")), encoder
+        )
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:
-        if not self.donors:
+        if not (self.donors and self.encoder):
             return codes
         # A row's draws follow from its codes, so it scores the same in any batch.
         lots = codes.astype(np.uint64) @ random_bits(np.arange(self.layout.width), "row")
@@ -45,5 +65,5 @@ class Imputer:
             missing = first == UNKNOWN
             first[missing] = donors[random_bits(lots[missing], index) % np.uint64(len(donors))]
         for cross in self.layout.features("cross"):
-            codes[:, cross.slots] = cross_codes(cross.size, self.layout.parents(cross), codes)
+            codes[:, cross.slots] = self.encoder.derived(cross, codes)
         return codes

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from distrec.config import Config, load_config
+from distrec.config import Config, load_config, with_settings
 from distrec.data.prepared import Size
 from distrec.models import model_class
 from distrec.models.ranking import ranker_class
@@ -29,26 +29,28 @@ CONFIDENCE, MOST_CONFIDENCE, REGULARISATION = 0.6, 40, 0.53
 
 def with_model_defaults(config: Config) -> Config:
     if config.task == "ranking":
-        config = _filled(config, {"model.name": "dha"})
-        config = _filled(config, RANKING | ranker_class(config.model.name).defaults | _from_time(config))
+        config = filled(config, {"model.name": "dha"})
+        config = filled(config, RANKING | ranker_class(config.model.name).defaults | _from_time(config))
     else:
-        config = _filled(config, model_class(config.model.name).defaults)
-    return _filled(config, {"train.learning_rate": LEARNING_RATES[config.train.optimizer]})
+        config = filled(config, model_class(config.model.name).defaults)
+    return filled(config, {"train.learning_rate": LEARNING_RATES[config.train.optimizer]})
 
 
 def resolve(config: Config, size: Size) -> Config:
     config = with_model_defaults(config)
-    return _for_pairs(config, size) if config.task == "ranking" else _for_rows(config, size.rows)
+    return _for_pairs(config, size) if config.task == "ranking" else _for_rows(config, size)
 
 
-def _for_rows(config: Config, rows: int) -> Config:
+def _for_rows(config: Config, size: Size) -> Config:
+    rows = size.rows + size.earlier_rows
     batch_size = 1 << int(math.log2(max(rows / STEPS_PER_EPOCH, 1)))
     from_rows = {
         "train.batch_size": min(max(batch_size, SMALLEST_BATCH), LARGEST_BATCH),
         "train.epochs": min(math.ceil(ROWS_TO_TRAIN_ON / rows), MOST_EPOCHS),
         "train.l2": _rounded(model_class(config.model.name).prior / rows),
     }
-    return _filled(config, from_rows)
+    config = filled(config, from_rows)
+    return config if size.learns else with_settings(config, {"train.epochs": 0})
 
 
 def _from_time(config: Config) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def _for_pairs(config: Config, size: Size) -> Config:
     density = size.rows / (size.users * size.items)
     # With a decay, the latest pairs get several times the mean confidence.
     confidence = CONFIDENCE * density**-0.5 / (2 if config.model.half_life else 1)
-    config = _filled(config, {"model.confidence": _rounded(min(confidence, MOST_CONFIDENCE))})
+    config = filled(config, {"model.confidence": _rounded(min(confidence, MOST_CONFIDENCE))})
     chance = (size.user_crowding**0.5 + size.item_crowding**0.5) * (1 + config.model.confidence) ** (2 / 3)
     total, share = REGULARISATION * chance, ranker_class(config.model.name).pull_share
     laps = max(size.users, size.items) / config.train.batch_size
@@ -79,14 +81,14 @@ def _for_pairs(config: Config, size: Size) -> Config:
         "model.pull": _rounded(total * share),
         "train.steps": max(STEPS_PER_EPOCH, math.ceil(laps / 4)),
     }
-    return _filled(config, from_pairs)
+    return filled(config, from_pairs)
 
 
 def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _filled(config: Config, defaults: dict[str, Any]) -> Config:
+def filled(config: Config, defaults: dict[str, Any]) -> Config:
     settings = config.model_dump(exclude_unset=True)
     for key, value in defaults.items():
         section, name = key.split(".")

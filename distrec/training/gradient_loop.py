@@ -8,7 +8,7 @@ from typing import Any
 from distrec.data.batches import read_stretches
 from distrec.data.tasks import TaskMap
 from distrec.evaluation.evaluate import evaluate_shards
-from distrec.inference.pointwise import save_replicated
+from distrec.inference.weights import save_weights
 from distrec.progress import Progress
 from distrec.training.insights import row_insights
 from distrec.training.job import Job
@@ -55,7 +55,8 @@ class GradientLoop(Loop):
     def export(self, folder: str) -> dict[str, Any]:
         self.learner.optimiser.values.copy_(self.learner.optimiser.average)
         if self.workers.rank == 0:
-            save_replicated(self.learner.model, self.learner.imputer, folder)
+            save_weights(self.learner.model, folder)
+            self.learner.imputer.save(folder)
         return {}
 
     def insights(self) -> dict[str, Any]:

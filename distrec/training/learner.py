@@ -25,12 +25,14 @@ from distrec.sampling.schedule import RAMP_STAGES, stage_at
 from distrec.training.losses import LOSSES
 from distrec.training.optimiser import DenseOptimiser
 from distrec.training.sparse_l2 import SparseL2
-from distrec.training.state import State
+from distrec.training.state import BUFFER, State
+from distrec.training.warm_start import WarmStart
 from distrec.workers import Workers
 
 # Relevance is estimated on one row for this many that a stage trains on, within these bounds.
 ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 48, 1024, 16_384
 EPSILON_ROWS = 0.2
+REMEMBERED_RUNS = 3
 
 
 class Learner:
@@ -50,8 +52,15 @@ class Learner:
             for codes, vectors in read_pretrained(prepared.pretrained_folder(field.side)):
                 start_from(self.tables, field, torch.from_numpy(codes), torch.from_numpy(vectors))
         self.optimiser = DenseOptimiser(self.model, self.model.l2_shares(), train, workers)
-        self.imputer = Imputer.fit(self.layout, config.sampling.impute, blocks)
-        self.scorer = Scorer(self.model, self.tables, Scale.of(config, prepared.labels), device, self.imputer)
+        self._steps_before, rows_per_step = 0, self.plan.rows / self.plan.steps
+        if earlier := prepared.earlier:
+            self._steps_before = earlier.lineage.steps
+            scale = rows_per_step if train.epochs else earlier.lineage.rows_per_step
+            WarmStart(config, prepared, earlier).fill(self.model, self.optimiser, self.tables, scale)
+        self.imputer = Imputer.fit(config, prepared)
+        self.scorer = Scorer(
+            self.model, self.tables, Scale.of(config, prepared.first_labels), device, self.imputer
+        )
 
         self._loss = LOSSES[config.task]
         self._head_weights = torch.tensor(self.model.head_weights, device=device)
@@ -59,12 +68,13 @@ class Learner:
         self._noise = Noise(train.seed, self.plan.first_position, device)
         self.sampler = Sampler(self.layout, config.sampling, train.seed)
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
-        self._penalty = SparseL2(train.l2, self.plan.steps, self.tables.specs, prepared.occurrences(), device)
+        lap = (self.plan.rows + prepared.size.earlier_rows) / rows_per_step
+        self._penalty = SparseL2(train.l2, lap, self.tables.specs, prepared.occurrences(), device)
 
     def step(self, rows: Records, step: int) -> torch.Tensor:
         """Train on this worker's rows of global batch `step`. Returns its part of the prediction's loss."""
         device = self._workers.device
-        self.sampler.enter_stage(stage_at(step, self.plan.steps, self.epochs), self._importance)
+        self.sampler.enter_stage(self.stage_at(step), self._importance)
         if not self.model.training:
             self.model.train()
         codes = self.imputer(rows.codes)
@@ -82,11 +92,19 @@ class Learner:
         losses.backward(self._head_weights)
 
         self.tables.update(self._penalty.gradients(fetched))
-        self.optimiser.step(step)
+        # However many runs came before, the average soon follows this one's steps.
+        remembered = min(self._steps_before, REMEMBERED_RUNS * self.epochs * self.plan.steps)
+        self.optimiser.step(self._steps_before + step, averaged=remembered + step)
         return losses[0].detach()
 
+    def stage_at(self, step: int) -> int:
+        """Of adaptive sampling. A warm start is past its ramp."""
+        if self._steps_before:
+            return RAMP_STAGES + step // self.plan.steps
+        return stage_at(step, self.plan.steps, self.epochs)
+
     def state(self) -> State:
-        buffers = {f"buffer {name}": it for name, it in self.model.named_buffers()}
+        buffers = {BUFFER.format(name): it for name, it in self.model.named_buffers()}
         return State(
             self.optimiser.tensors() | buffers, {TABLES: self.tables}, samplers={"sampler": self.sampler}
         )

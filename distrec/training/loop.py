@@ -84,15 +84,19 @@ class Loop(ABC):
             "insights": self.insights(),
             "speed": {
                 "train_s": position.seconds,
-                "train_rows_per_s": position.rows / position.seconds,
-                "data_wait_share": position.waited / position.seconds,
+                "train_rows_per_s": position.rows / (position.seconds or 1),
+                "data_wait_share": position.waited / (position.seconds or 1),
             },
+            **({"warm_start": changes} if (changes := self.job.prepared.changes) else {}),
         }
 
     def _train(self) -> None:
         position = self.position
         self._curve_due = time.monotonic() + SECONDS_BETWEEN_CURVE_POINTS
         self._checkpoint_due = time.monotonic() + self.settings.checkpoint_every
+        if not self.settings.epochs:
+            position.done = True
+            self._checkpoints.keep_as_best(position)
         with closing(self.steps(position.epoch, position.step)) as steps:
             while not position.done:
                 self._train_epoch(steps)

@@ -34,8 +34,8 @@ class DenseOptimiser:
         for parameter, values, gradient in views:
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
 
-    def step(self, step: int, penalised: bool = True) -> None:
-        """Step 0 starts afresh from the parameters as they are."""
+    def step(self, step: int, penalised: bool = True, averaged: int | None = None) -> None:
+        """Step 0 starts afresh from the parameters. The average counts as one of `averaged` steps so far."""
         if step == 0:
             self._momentum.zero_()
             self._squares.zero_()
@@ -50,7 +50,9 @@ class DenseOptimiser:
             self._squares.addcmul_(gradient, gradient)
         self.values.addcmul_(direction, (self._squares + floor).rsqrt_(), value=-rate)
         torch.hardshrink(self.values, NEGLIGIBLE, out=self.values)
-        self.average.lerp_(self.values, (AVERAGE_LEAN + 1) / (step + AVERAGE_LEAN + 1))
+        self.average.lerp_(
+            self.values, (AVERAGE_LEAN + 1) / ((step if averaged is None else averaged) + AVERAGE_LEAN + 1)
+        )
         gradient.zero_()
 
     def tensors(self) -> dict[str, torch.Tensor]:

@@ -15,7 +15,7 @@ class SparseL2:
     def __init__(
         self,
         l2: float,
-        steps: int,
+        steps: float,
         specs: list[TableSpec],
         occurrences: dict[str, np.ndarray],
         device: torch.device,

@@ -12,6 +12,8 @@ from distrec.embeddings.tables import Tables
 from distrec.sampling.sampler import Sampler
 from distrec.workers import Workers
 
+REPLICATED, BUFFER = "replicated.safetensors", "buffer {}"
+
 
 @dataclass
 class Position:
@@ -65,14 +67,14 @@ class State:
                 finite &= save_rows(matrix[share.start : share.stop], share.start, f"{folder}/{name}")
         if workers.rank == 0:
             tensors = {name: it.detach().cpu().clone() for name, it in self.replicated.items()}
-            storage.write_bytes(f"{folder}/replicated.safetensors", safetensors.torch.save(tensors))
+            storage.write_bytes(f"{folder}/{REPLICATED}", safetensors.torch.save(tensors))
             storage.write_json(
                 f"{folder}/samplers.json", {name: it.stage for name, it in self.samplers.items()}
             )
         return finite
 
     def restore(self, folder: str) -> None:
-        saved = safetensors.torch.load(storage.read_bytes(f"{folder}/replicated.safetensors"))
+        saved = safetensors.torch.load(storage.read_bytes(f"{folder}/{REPLICATED}"))
         for name, tensor in self.replicated.items():
             if saved[name].shape != tensor.shape:
                 raise ValueError(f"its {name} has another shape than the model's")

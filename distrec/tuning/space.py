@@ -7,12 +7,23 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from distrec.config import Config, Range, flattened, with_settings
 from distrec.errors import InputError
+from distrec.training.continuing import continuing
 from distrec.training.defaults import with_model_defaults
 
 # With any of these changed, trials would be judged on different rows, or not run as the sweep planned.
-_FIXED: tuple[str, ...] = ("task", "output", "cluster", "tune", "train.device", "user.id", "item.id")
+_FIXED: tuple[str, ...] = (
+    "task",
+    "output",
+    "cluster",
+    "tune",
+    "train.device",
+    "user.id",
+    "item.id",
+    "train.warm_start",
+)
 _FIXED += tuple(
-    f"data.{key}" for key in ("train", "valid", "test", "label", "time", "weight", "holdout", "logged")
+    f"data.{key}"
+    for key in ("train", "dates", "valid", "test", "label", "time", "weight", "holdout", "logged")
 )
 
 
@@ -57,7 +68,7 @@ def check_space(config: Config) -> None:
             raise InputError(f"tune.space: {key} must be the same in all trials.")
         for value in [values.low, values.high] if isinstance(values, Range) else values:
             try:
-                with_model_defaults(with_settings(config, {key: value}))
+                with_model_defaults(continuing(with_settings(config, {key: value})))
             except InputError as error:
                 raise InputError(f"tune.space: {key} cannot be {value!r}. {error}") from None
 

@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 
 from distrec import storage
 from distrec.data.cataloguing import write_directory
+from distrec.data.encoding import write_shards
 from distrec.data.files import require_columns
 from distrec.data.pairs import read_pairs
-from distrec.data.prepare import write_shards
 from distrec.data.sources import id_columns, target_columns
 from distrec.data.survey import Survey
 from distrec.data.tasks import map_in_threads
@@ -60,7 +60,7 @@ def _judge_rows(model: PointwiseModel, survey: Survey) -> dict[str, Figures]:
     if set(config.data.logged_negatives) - {"test"}:
         share = config.data.logged_negatives.get("test", 1)
         progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
-    shards = write_shards(survey, model.encoder)[0]["test"]
+    shards = write_shards(survey, model.encoder).parts["test"]
     progress.stage("Scoring", len(shards))
     return evaluate_shards(model.scorer, model.encoder.layout, config.task, shards, Workers(), progress)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from distrec import storage
 from distrec.config import Config, flattened, to_yaml
+from distrec.data.handover import HANDOVER
 from distrec.data.prepared import PREPARED_VERSION, Prepared, Size
 from distrec.data.sources import Sources
 from distrec.errors import Diverged, InputError
@@ -14,13 +15,23 @@ from distrec.hashing import seed_of
 from distrec.inference.bundle import MANIFEST, write_bundle
 from distrec.training.checkpoints import LATEST, TRIALS, latest_position
 from distrec.training.defaults import resolve
+from distrec.training.handing_over import write_handover
 from distrec.training.job import Job
 
 RECORD, CURVES = "run.json", "tensorboard"
 _MARK: dict[str, Any] = {"written_by": "distrec"}
 SWEEP_FILES = ("best.yaml", "trials.csv", "trials.png")
 # The underscore keeps the shards from being read as input, should the run lie inside the data's folder.
-WRITTEN = ("config.yaml", "metrics.json", "report.html", "model", "checkpoints", CURVES, "_prepared")
+WRITTEN = (
+    "config.yaml",
+    "metrics.json",
+    "report.html",
+    "model",
+    HANDOVER,
+    "checkpoints",
+    CURVES,
+    "_prepared",
+)
 # Settings that do not change the model. A run may also be moved.
 _INCIDENTAL = ("output", "train.checkpoint_every", "train.mlflow")
 _FREE_ON_RESUMING = ("cluster", "train.device", "tune.parallel")
@@ -30,7 +41,9 @@ _FREE_AFTER_DIVERGING = ("train.learning_rate", "train.table_learning_rate")
 def shaping_digest(config: Config, sources: Sources) -> str:
     """Names all that the prepared shards depend on."""
     shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
-    return _digest(PREPARED_VERSION, sources.versions, shaping, config.model.track_records)
+    return _digest(
+        PREPARED_VERSION, sources.versions, shaping, config.model.track_records, config.train.forget_after
+    )
 
 
 class RunFolder:
@@ -127,11 +140,18 @@ class RunFolder:
         storage.remove(staged)
         write_bundle(job.config, job.prepared, f"{job.folder}/{position.best}", staged)
         storage.flush_to_disk(staged)
+        storage.remove(handover := f"{self.checkpoints}/{HANDOVER}")
+        if job.config.task != "ranking":
+            write_handover(job, position, handover)
+            storage.flush_to_disk(handover)
         self._claim.confirm()
         for name in ("metrics.json", *(SWEEP_FILES if _is_sweep(_read_record(self.path)) else ())):
             storage.remove(f"{self.path}/{name}")
         self._describe(base.config, base.prepared.size)
         self._replace_model(staged)
+        storage.remove(f"{self.path}/{HANDOVER}")
+        if storage.exists(handover):
+            storage.move(handover, f"{self.path}/{HANDOVER}")
         if curves != self.curves:
             storage.remove(self.curves)
             if storage.exists(curves):

@@ -14,6 +14,7 @@ from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.progress import Progress
 from distrec.training.checkpoints import TRIALS
+from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
@@ -30,6 +31,7 @@ def tune(
     """Search settings on validation rows. Returns the winner's metrics, with the sweep's under `tune`."""
     given = load_config(config, overrides)
     given = given if given.tune else given.model_copy(update={"tune": Tune()})
+    given = continuing(given)
     check_space(given)
     if given.data.valid == "none":
         raise InputError("A sweep is judged on validation rows, but data.valid is `none`.")
@@ -39,6 +41,8 @@ def tune(
 def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> Choice:
     from distrec.runtime.ray_tune import run_trials
 
+    if not base.config.train.epochs:
+        raise InputError("A sweep needs rows to learn from, and the warm start has learnt all of these.")
     if not base.prepared.rows("valid"):
         raise InputError("A sweep is judged on validation rows, and there are none.")
     ledger, objective = Ledger(base.config, base.folder, base.claim), report.OBJECTIVES[given.task]

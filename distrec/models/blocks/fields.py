@@ -30,10 +30,10 @@ class Fields(nn.Module):
     def __init__(self, fields: Iterable[Field], dim: int) -> None:
         super().__init__()
         self.dim = dim
-        self.fields = sorted(fields, key=_replicated_rows)
+        self.fields = sorted(fields, key=lambda field: field.rank)
         # Fields of about one size are padded to the same, so that each block folds in one product.
         alike = [list(it) for _, it in groupby(self.fields, lambda f: (_replicated_rows(f) - 1).bit_length())]
-        self.blocks = [(len(block), _replicated_rows(block[-1])) for block in alike]
+        self.blocks = [(len(block), max(map(_replicated_rows, block))) for block in alike]
         """How many fields each block has, and how many rows each of them."""
 
         # Every field's first slot comes first, in order, and then the further slots of small sets.
@@ -61,6 +61,12 @@ class Fields(nn.Module):
         for place, field in enumerate(self.fields):
             if field.large or field.is_vector:
                 self.direct[str(place)] = (LargeField if field.large else VectorField)(field, dim)
+
+    def rows_of(self, field: Field) -> slice:
+        """Where a field's rows are in the replicated table."""
+        place = [own.index for own in self.fields].index(field.index)
+        first = int(self.first_row[place])
+        return slice(first, first + _replicated_rows(self.fields[place]))
 
     def forward(self, batch: Batch) -> "Lookup":
         codes = batch.codes.index_select(1, self.slots)

@@ -1,0 +1,132 @@
+"""The passes that fit the encoder: on training rows, on top of an earlier run's, or on entities."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from distrec.config import Config
+from distrec.data.directory import Directory
+from distrec.data.handover import Earlier, History
+from distrec.data.passes import RowSample, fit_piece, tally_piece
+from distrec.data.reading import batch_rows
+from distrec.data.split import LEARNT_SOURCES
+from distrec.data.survey import Survey
+from distrec.data.tallies import Folding, FoldSums, RecordPlan
+from distrec.errors import InputError
+from distrec.features.drift import Shares, shares_of
+from distrec.features.encoder import Encoder, load_encoder
+from distrec.features.fitting import Statistics, with_crosses
+from distrec.features.growth import Usage, cross_origins, field_origins, grown_vocabulary
+from distrec.features.values import SideTable, read_values
+from distrec.hashing import random_bits
+from distrec.progress import Progress
+
+
+@dataclass(frozen=True)
+class Fitted:
+    encoder: Encoder
+    fold_sums: FoldSums | None = None
+    shares: Shares = field(default_factory=dict)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By the field's index."""
+    origins: dict[int, np.ndarray] = field(default_factory=dict)
+    """In a warm start, for every field."""
+    occurrences: dict[int, np.ndarray] = field(default_factory=dict)
+    """Earlier runs' uses of each row of the large tables."""
+
+
+def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earlier | None) -> Fitted:
+    config = survey.config
+    statistics, carried, sample = _gather(survey, side_tables)
+    before = load_encoder(config, f"{earlier.model}/encoder", side_tables) if earlier else None
+    history = History.load(earlier.handover) if earlier else History({}, {})
+    shares = shares_of(statistics, before.codings if before else {})
+    statistics.merge(carried)
+
+    vocabularies, usage = {}, {}
+    for name, counts in statistics.counts.items():
+        if earlier and before:
+            own = history.usage[str(before.layout.named(name).index)]
+            run, forget_after = earlier.lineage.runs + 1, config.train.forget_after
+            vocabularies[name], usage[name] = grown_vocabulary(
+                counts, before.codings[name], own, run, forget_after
+            )
+        else:
+            vocabularies[name], totals = counts.vocabulary()
+            usage[name] = Usage(totals, np.ones(len(totals), np.int32))
+    rows, fold_sums = statistics.rows + (earlier.lineage.rows if earlier else 0), None
+    encoder = statistics.encoder(side_tables, vocabularies, before)
+    encoder = with_crosses(encoder, rows, sample.values, sample.labels, before)
+    if config.crosses == "auto" and not earlier:
+        names = [field.name for field in encoder.layout.features("cross")]
+        survey.progress.note(f"Crosses chosen: {', '.join(names) or 'none'}.")
+    if config.model.track_records:
+        plan = RecordPlan.of(
+            encoder, rows, sample.values, sample.labels, Folding.of(config, sample.times), before
+        )
+        tallies = survey.run(
+            "Tallying labels", partial(tally_piece, plan, survey.split), survey.learnt_pieces
+        )
+        encoder, fold_sums = plan.add_up(encoder, chain.from_iterable(tallies), before)
+    fitted = Fitted(
+        encoder, fold_sums, shares, {str(encoder.layout.named(it).index): usage[it] for it in usage}
+    )
+    return _following(fitted, before, history) if before else fitted
+
+
+def keep_earlier(config: Config, side_tables: dict[str, SideTable], earlier: Earlier) -> Fitted:
+    """For a warm start that takes no steps."""
+    encoder = load_encoder(config, f"{earlier.model}/encoder", side_tables)
+    return Fitted(
+        encoder, origins={it.index: np.arange(it.size, dtype=np.int32) for it in encoder.layout.fields}
+    )
+
+
+def fit_on_entities(
+    config: Config, directory: Directory, side_tables: dict[str, SideTable], progress: Progress
+) -> Encoder:
+    """Ranking encodes each user and item once, so each counts once in the vocabularies and buckets."""
+    if not directory.pairs["train"]:
+        needs = "both IDs" + f", and {config.data.label!r} above zero" * bool(config.data.label)
+        raise InputError(f"No training row is an interaction, which needs {needs}, and a weight above zero.")
+    if config.context.features or config.crosses:
+        progress.note("Ranking has no use for context features or crosses, and leaves them out.")
+    statistics, size = Statistics(config), batch_rows(config)
+    for side, entity in config.entities.items():
+        catalogue = directory.catalogue(side)
+        for start in range(0, catalogue.trained, size):
+            rows = catalogue.rows.slice(start, min(size, catalogue.trained - start))
+            values = read_values(config, side_tables, rows, entity.features)
+            lots = random_bits(values[entity.id], "sample")
+            statistics.add({name: values[name] for name in entity.features}, lots)
+    return statistics.encoder(side_tables)
+
+
+def _gather(survey: Survey, side_tables: dict[str, SideTable]) -> tuple[Statistics, Statistics, RowSample]:
+    """The statistics of the new training rows, those of the carried ones, and a sample of both."""
+    config, pieces = survey.config, survey.learnt_pieces
+    statistics, samples = {source: Statistics(config) for source in LEARNT_SOURCES}, []
+    task = partial(fit_piece, side_tables, survey.split, survey.learnt_rows)
+    for (source, _), (own, sample) in zip(pieces, survey.run("Fitting features", task, pieces), strict=True):
+        statistics[source].merge(own)
+        samples.append(sample)
+    if not len((sample := RowSample.joined(samples)).labels):
+        raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}.")
+    return statistics["train"], statistics["carried"], sample
+
+
+def _following(fitted: Fitted, before: Encoder, history: History) -> Fitted:
+    encoder = replace(fitted.encoder, layout=fitted.encoder.layout.following(before.layout))
+    origins, occurrences = {}, {}
+    for now, then in zip(encoder.layout.fields, before.layout.fields, strict=True):
+        uses = history.occurrences.get(str(now.index), np.ones(then.size, np.float32))
+        own = origins[now.index] = (
+            cross_origins(before, encoder, now.parents, now.size, uses > 0)
+            if now.kind == "cross"
+            else field_origins(before, encoder, now)
+        )
+        if now.large:
+            occurrences[now.index] = uses[own.clip(min=0)] * (own > 0)
+    return replace(fitted, encoder=encoder, origins=origins, occurrences=occurrences)

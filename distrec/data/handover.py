@@ -1,0 +1,111 @@
+"""What a finished run hands over to the next, beside its model. docs/daily.md describes the files."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import safetensors.numpy
+
+from distrec import storage
+from distrec.data.labels import Labels
+from distrec.errors import InputError
+from distrec.features.drift import Shares
+from distrec.features.growth import Usage
+
+FORMAT_VERSION = 1
+HANDOVER, HELD_OUT, STATE = "handover", "held-out", "state"
+_SUMMARY, _ARRAYS = "handover.json", "history.safetensors"
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A run and all those that it went on from, taken together."""
+
+    runs: int
+    rows: int
+    first_labels: Labels
+    """The model's outputs are relative to these."""
+    shares: Shares
+    """Of the last run's rows."""
+    steps: int = 0
+    rows_per_step: float = 0.0
+
+    def save(self, folder: str) -> None:
+        storage.write_json(f"{folder}/{_SUMMARY}", {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def load(cls, folder: str) -> "Lineage":
+        saved = storage.read_json(f"{folder}/{_SUMMARY}")
+        if saved.pop("format_version") > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a later distrec. Upgrade distrec.")
+        return cls(**saved | {"first_labels": Labels(**saved["first_labels"])})
+
+    def after(self, epochs: int, steps_per_epoch: int, rows: int) -> "Lineage":
+        if not epochs:
+            return self
+        steps = self.steps + epochs * steps_per_epoch
+        return replace(self, steps=steps, rows_per_step=rows / steps_per_epoch)
+
+
+@dataclass(frozen=True)
+class History:
+    """The larger part of a lineage."""
+
+    usage: dict[str, Usage]
+    """By the index of a field with a vocabulary."""
+    occurrences: dict[str, np.ndarray]
+    """By the index of a large field: how many training rows have used each row of its table."""
+
+    def save(self, folder: str) -> None:
+        arrays = {f"occurrences.{index}": it.astype(np.float32) for index, it in self.occurrences.items()}
+        for index, usage in self.usage.items():
+            arrays |= {f"counts.{index}": usage.counts, f"last_runs.{index}": usage.last_runs}
+        storage.write_bytes(f"{folder}/{_ARRAYS}", safetensors.numpy.save(arrays))
+
+    @classmethod
+    def load(cls, folder: str) -> "History":
+        arrays = safetensors.numpy.load(storage.read_bytes(f"{folder}/{_ARRAYS}"))
+
+        def group(kind: str) -> dict[str, np.ndarray]:
+            return {key.split(".")[1]: it for key, it in arrays.items() if key.startswith(f"{kind}.")}
+
+        usage = {index: Usage(it, arrays[f"last_runs.{index}"]) for index, it in group("counts").items()}
+        return cls(usage, group("occurrences"))
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The finished run that this one goes on from. It is only ever read."""
+
+    path: str
+    stamp: str
+    """Its model's, which changes if the run is replaced."""
+    lineage: Lineage
+
+    @property
+    def model(self) -> str:
+        return f"{self.path}/model"
+
+    @property
+    def handover(self) -> str:
+        return f"{self.path}/{HANDOVER}"
+
+    @classmethod
+    def open(cls, path: str) -> "Earlier":
+        needed = ("metrics.json", "model/model.json", f"{HANDOVER}/{_SUMMARY}")
+        for name in needed:
+            if not storage.exists(f"{path}/{name}"):
+                raise InputError(
+                    f"train.warm_start: {path} has no {name}. Give the whole `output` of a finished click or "
+                    "rating run."
+                )
+        try:
+            stamp = storage.read_json(f"{path}/{needed[1]}")["stamp"]
+            return cls(path, stamp, Lineage.load(f"{path}/{HANDOVER}"))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"train.warm_start: cannot use {path}: {error}") from None
+
+    def check_unchanged(self) -> None:
+        if Earlier.open(self.path).stamp != self.stamp:
+            raise InputError(
+                f"train.warm_start: {self.path} was replaced while it was being read. Try again."
+            )
