@@ -112,8 +112,13 @@ def learner_after(steps, config, prepared, workers=None):
     for step in range(steps):
         if step % learner.plan.steps == 0:
             batches = epoch_batches(learner.plan, step // learner.plan.steps)
-        learner.step(next(batches), step)
+        take_step(learner, next(batches), step)
     return learner
+
+
+def take_step(learner, rows, step):
+    learner.enter_stage(learner.stage_at(step))
+    return learner.step(learner.feed(rows, step), step)
 
 
 def assert_same_as_in_process(trained, output):

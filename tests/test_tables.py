@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from logs import epoch_batches, prepared_for, write_log
+from logs import epoch_batches, prepared_for, take_step, write_log
 
 from distrec.embeddings.plain import step_on_any_device, step_on_cpu
 from distrec.training.learner import Learner
@@ -34,7 +34,7 @@ def test_over_an_epoch_each_row_gets_the_l2_of_a_dense_table(tmp_path, monkeypat
 
     monkeypatch.setattr(learner.tables, "update", record)
     for step, rows in enumerate(epoch_batches(learner.plan)):
-        learner.step(rows, step)
+        take_step(learner, rows, step)
     for part, total in zip(parts, totals, strict=True):
         used = prepared.occurrences()[part.spec.field.name] > 0
         expected = learner.plan.steps * 2 * 0.01 * part.rows.numpy() * used[:, None]

@@ -1,12 +1,14 @@
 """How click and rating models train: one gradient step for each batch of rows."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import groupby
 from typing import Any
 
 from distrec.data.batches import read_stretches
-from distrec.data.tasks import TaskMap
+from distrec.data.records import Records
+from distrec.data.tasks import TaskMap, map_in_threads
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.inference.weights import save_weights
 from distrec.progress import Progress
@@ -40,11 +42,24 @@ class GradientLoop(Loop):
         # One stream serves all epochs, so the next epoch's first rows are read during this one.
         with closing(self.task_map(read_stretches, reads)) as results:  # type: ignore[type-var]
             for index, start in starts:
-                asked = time.perf_counter()
-                for step, (rows, real) in enumerate(plan.batches(index, results, start), start):
-                    self.position.waited += time.perf_counter() - asked
-                    yield learner.step(rows, index * plan.steps + step) * learner.scorer.scale.spread, real
-                    asked = time.perf_counter()
+                batches = enumerate(plan.batches(index, results, start), index * plan.steps + start)
+                # A stage's masks depend on the model as the stage before left it, so none is drawn earlier.
+                for stage, own in groupby(batches, key=lambda batch: learner.stage_at(batch[0])):
+                    learner.enter_stage(stage)
+                    yield from self._take(own)
+
+    def _take(self, batches: Iterator[tuple[int, tuple[Records, int]]]) -> Iterator[Step]:
+        learner, feeders = self.learner, self.learner.device.feeders
+
+        def feed(batch: tuple[int, tuple[Records, int]]) -> tuple[Any, int, int]:
+            step, (rows, real) = batch
+            return learner.feed(rows, step), step, real
+
+        asked = time.perf_counter()
+        for inputs, step, real in map_in_threads(feed, batches, feeders) if feeders else map(feed, batches):
+            self.position.waited += time.perf_counter() - asked
+            yield learner.step(inputs, step) * learner.scorer.scale.spread, real
+            asked = time.perf_counter()
 
     def validate(self) -> tuple[float | None, Report]:
         with self.learner.optimiser.using(self.learner.optimiser.average):

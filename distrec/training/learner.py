@@ -1,6 +1,7 @@
 """One worker's model, tables and optimiser, and the step that trains them."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +15,16 @@ from distrec.data.shards import first_rows
 from distrec.embeddings.choice import build_tables
 from distrec.embeddings.tables import RowWiseAdagrad, initialise, start_from
 from distrec.inference.weights import TABLES
-from distrec.models import build_model
-from distrec.models.blocks.batch import Batch, fetch, to_device
+from distrec.models import MODELS, build_model
+from distrec.models.blocks.batch import Batch, fetch_wanted
 from distrec.models.blocks.noise import Noise
 from distrec.models.scorer import Scale, Scorer
 from distrec.sampling.imputation import Imputer
 from distrec.sampling.relevance import importance
 from distrec.sampling.sampler import Sampler
 from distrec.sampling.schedule import RAMP_STAGES, stage_at
+from distrec.training.devices import Cpu, Device, Gpu
+from distrec.training.feeder import Feeder
 from distrec.training.losses import LOSSES
 from distrec.training.optimiser import DenseOptimiser
 from distrec.training.sparse_l2 import SparseL2
@@ -33,6 +36,7 @@ from distrec.workers import Workers
 ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 48, 1024, 16_384
 EPSILON_ROWS = 0.2
 REMEMBERED_RUNS = 3
+MOST_FEEDERS = 4
 
 
 class Learner:
@@ -64,37 +68,61 @@ class Learner:
 
         self._loss = LOSSES[config.task]
         self._head_weights = torch.tensor(self.model.head_weights, device=device)
-        self._batch_weight = prepared.labels.weight / self.plan.steps
         self._noise = Noise(train.seed, self.plan.first_position, device)
         self.sampler = Sampler(self.layout, config.sampling, train.seed)
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
         lap = (self.plan.rows + prepared.size.earlier_rows) / rows_per_step
         self._penalty = SparseL2(train.l2, lap, self.tables.specs, prepared.occurrences(), device)
 
-    def step(self, rows: Records, step: int) -> torch.Tensor:
-        """Train on this worker's rows of global batch `step`. Returns its part of the prediction's loss."""
-        device = self._workers.device
-        self.sampler.enter_stage(self.stage_at(step), self._importance)
+        on_gpu = device.type == "cuda"
+        # Sharded tables wait for the host, and a user's model may do in Python what a replay would leave out.
+        replay = on_gpu and workers.count == 1 and config.model.name in MODELS
+        self._in_bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._feeder = Feeder(
+            self.layout,
+            self.tables.specs,
+            self.imputer,
+            self.sampler,
+            self.plan.first_position,
+            prepared.labels.weight / self.plan.steps,
+            replay,
+        )
+        self.device: Device = (
+            Gpu(self._learn, device, min(torch.get_num_threads(), MOST_FEEDERS), replay)
+            if on_gpu
+            else Cpu(self._learn)
+        )
+
+    def enter_stage(self, stage: int) -> None:
+        self.sampler.enter_stage(stage, self._importance)
+
+    def feed(self, rows: Records, step: int) -> Any:
+        """The inputs of `step`, from this worker's rows of that global batch. Its stage must have begun."""
+        # However many runs came before, the average soon follows this one's steps.
+        remembered = min(self._steps_before, REMEMBERED_RUNS * self.epochs * self.plan.steps)
+        schedule = self.optimiser.schedule(self._steps_before + step, remembered + step)
+        scalars = np.array([*schedule, self._noise.lot(step)], np.float32)
+        return self.device.send([scalars, *self._feeder.arrays(rows, step)])
+
+    def step(self, inputs: Any, step: int) -> torch.Tensor:
+        """Returns this worker's part of the prediction's loss."""
         if not self.model.training:
             self.model.train()
-        codes = self.imputer(rows.codes)
-        shown = self.layout.hide(
-            codes, self.sampler.hidden(step, self.plan.first_position + np.arange(len(rows)))
-        )
-        fetched = fetch(self.tables, codes, device)
+        return self.device.run(inputs)
+
+    def _learn(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        (rate, share, lot), codes, labels, weights, *wanted = inputs
+        fetched = fetch_wanted(self.tables, wanted)
         for table in fetched.values():
             table.rows.requires_grad_()
-        self._noise.begin(step)
-
-        outputs = self.model.heads(Batch(to_device(shown, device), fetched, self._noise))
-        labels, weights = to_device(rows.labels, device), to_device(rows.weights / self._batch_weight, device)
-        losses = self._loss(outputs, labels, weights, self.scorer.scale, self._workers)
+        self._noise.begin(lot)
+        with torch.autocast("cuda", torch.bfloat16, self._in_bfloat16, cache_enabled=False):
+            outputs = self.model.heads(Batch(codes, fetched, self._noise))
+        losses = self._loss(outputs.float(), labels, weights, self.scorer.scale, self._workers)
         losses.backward(self._head_weights)
 
         self.tables.update(self._penalty.gradients(fetched))
-        # However many runs came before, the average soon follows this one's steps.
-        remembered = min(self._steps_before, REMEMBERED_RUNS * self.epochs * self.plan.steps)
-        self.optimiser.step(self._steps_before + step, averaged=remembered + step)
+        self.optimiser.update(rate, share)
         return losses[0].detach()
 
     def stage_at(self, step: int) -> int:

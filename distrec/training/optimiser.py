@@ -34,25 +34,31 @@ class DenseOptimiser:
         for parameter, values, gradient in views:
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
 
-    def step(self, step: int, penalised: bool = True, averaged: int | None = None) -> None:
-        """Step 0 starts afresh from the parameters. The average counts as one of `averaged` steps so far."""
+    def step(self, step: int, penalised: bool = True) -> None:
+        """Step 0 starts afresh from the parameters as they are."""
         if step == 0:
             self._momentum.zero_()
             self._squares.zero_()
-        gradient = self._workers.add_up(self._gradient).addcmul_(self.values, self._l2, value=penalised)
+        self.update(*self.schedule(step, step), penalised)
+
+    def schedule(self, step: int, averaged: int) -> tuple[float, float]:
+        """A step's size, and its share in an average that counts as one of `averaged` steps so far."""
         rate = self._settings.learning_rate
+        if self._settings.optimizer == "adam":
+            rate *= (1 - ADAM_MEMORY ** (step + 1)) ** 0.5 / (1 - ADAM_MOMENTUM ** (step + 1))
+        return rate, (AVERAGE_LEAN + 1) / (averaged + AVERAGE_LEAN + 1)
+
+    def update(self, rate: torch.Tensor | float, share: torch.Tensor | float, penalised: bool = True) -> None:
+        gradient = self._workers.add_up(self._gradient).addcmul_(self.values, self._l2, value=penalised)
         if self._settings.optimizer == "adam":
             direction, floor = self._momentum.lerp_(gradient, 1 - ADAM_MOMENTUM), ADAM_FLOOR
             self._squares.mul_(ADAM_MEMORY).addcmul_(gradient, gradient, value=1 - ADAM_MEMORY)
-            rate *= (1 - ADAM_MEMORY ** (step + 1)) ** 0.5 / (1 - ADAM_MOMENTUM ** (step + 1))
         else:
             direction, floor = gradient, ADAGRAD_FLOOR
             self._squares.addcmul_(gradient, gradient)
-        self.values.addcmul_(direction, (self._squares + floor).rsqrt_(), value=-rate)
+        self.values.addcmul_(direction, (self._squares + floor).rsqrt_().mul_(rate), value=-1)
         torch.hardshrink(self.values, NEGLIGIBLE, out=self.values)
-        self.average.lerp_(
-            self.values, (AVERAGE_LEAN + 1) / ((step if averaged is None else averaged) + AVERAGE_LEAN + 1)
-        )
+        self.average.lerp_(self.values, share)
         gradient.zero_()
 
     def tensors(self) -> dict[str, torch.Tensor]:

@@ -1,11 +1,12 @@
 """A batch as models see it: its codes, and the rows that it needs from the large tables."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
 
-from distrec.embeddings.tables import Tables
+from distrec.embeddings.tables import Tables, TableSpec
 from distrec.features.layout import UNKNOWN
 from distrec.models.blocks.noise import Noise
 
@@ -42,18 +43,33 @@ class Batch:
 
 def fetch(tables: Tables, codes: np.ndarray, device: torch.device) -> dict[str, Fetched]:
     """The large tables' rows for codes [rows, slots] that nothing has hidden yet."""
-    wanted = [[to_device(it, device) for it in _wanted(codes[:, spec.field.slots])] for spec in tables.specs]
-    found = zip(tables.specs, wanted, tables.fetch([own[0] for own in wanted]), strict=True)
+    return fetch_wanted(tables, [to_device(it, device) for it in wanted_rows(tables.specs, codes)])
+
+
+def wanted_rows(specs: list[TableSpec], codes: np.ndarray, padded: bool = False) -> list[np.ndarray]:
+    """Each table's codes in turn. A list's are followed by their `places` and `uses`."""
+    wanted = []
+    for spec in specs:
+        slots = codes[:, spec.field.slots]
+        wanted += [np.maximum(slots[:, 0], UNKNOWN)] if spec.field.width == 1 else _members(slots, padded)
+    return wanted
+
+
+def fetch_wanted(tables: Tables, wanted: list[torch.Tensor]) -> dict[str, Fetched]:
+    rest = iter(wanted)
+    groups = [list(islice(rest, 1 if spec.field.width == 1 else 3)) for spec in tables.specs]
+    found = zip(tables.specs, groups, tables.fetch([own[0] for own in groups]), strict=True)
     return {spec.field.name: Fetched(own[0], rows, *own[1:]) for spec, own, rows in found}
 
 
-def _wanted(slots: np.ndarray) -> list[np.ndarray]:
-    if slots.shape[1] == 1:
-        return [np.maximum(slots[:, 0], UNKNOWN)]
+def _members(slots: np.ndarray, padded: bool) -> list[np.ndarray]:
     filled, places = slots > UNKNOWN, np.zeros(slots.shape, np.int32)
     # Row 0 is always fetched, for the empty slots to point at.
     distinct, inverse, uses = np.unique(np.append(slots[filled], np.int32(UNKNOWN)), False, True, True)
     places[filled] = inverse[:-1]
+    if padded:
+        more = (0, (1 << len(distinct).bit_length()) - len(distinct))
+        distinct, uses = np.pad(distinct, more), np.pad(uses, more)
     return [distinct, places, uses.astype(np.float32)]
 
 

@@ -14,6 +14,8 @@ from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.direct import Direct, LargeField, VectorField
 from distrec.models.blocks.pooling import sum_pool
 
+MOST_ROWS_PER_SLOT = 256
+
 
 class Fields(nn.Module):
     """A vector of width `dim` and a linear weight for every value of some fields.
@@ -26,6 +28,7 @@ class Fields(nn.Module):
     field_of_slot: torch.Tensor
     first_row: torch.Tensor
     last_code: torch.Tensor
+    added_places: torch.Tensor
 
     def __init__(self, fields: Iterable[Field], dim: int) -> None:
         super().__init__()
@@ -55,12 +58,15 @@ class Fields(nn.Module):
         for name, column in zip(("slots", "field_of_slot", "first_row", "last_code"), columns, strict=True):
             self.register_buffer(name, column, persistent=False)
 
+        row += -row % 8  # Matrix units need aligned rows.
         self.vectors = nn.Parameter(torch.randn(row, dim) * INITIAL_DEVIATION)
         self.weights = nn.Parameter(torch.zeros(row, 1))
         self.direct = nn.ModuleDict()
         for place, field in enumerate(self.fields):
             if field.large or field.is_vector:
                 self.direct[str(place)] = (LargeField if field.large else VectorField)(field, dim)
+        added = torch.tensor([*map(int, self.direct), *self.further_slots], dtype=torch.int32)
+        self.register_buffer("added_places", added, persistent=False)
 
     def rows_of(self, field: Field) -> slice:
         """Where a field's rows are in the replicated table."""
@@ -90,7 +96,14 @@ class Lookup:
 
     def pool(self, table: torch.Tensor) -> torch.Tensor:
         """The sum of the batch's rows in any table that is laid out as the replicated one is."""
-        return sum_pool(table, self.rows, self.counted)
+        dense = len(table) <= MOST_ROWS_PER_SLOT * self.rows.shape[1] and torch.is_autocast_enabled("cuda")
+        return (self._counts @ table).float() if dense else sum_pool(table, self.rows, self.counted)
+
+    @cached_property
+    def _counts(self) -> torch.Tensor:
+        """[B, rows of the table]. A GPU multiplies by this faster than it sorts a look-up's gradients."""
+        counts = self.counted.new_zeros(len(self.rows), len(self.source.vectors), dtype=torch.bfloat16)
+        return counts.scatter_add_(1, self.rows.long(), self.counted.bfloat16())
 
     @cached_property
     def linear(self) -> torch.Tensor:
@@ -108,18 +121,12 @@ class Lookup:
         table, count = self.source.vectors, len(self.source.fields)
         rows, counted = (it[:, :count].reshape(-1, 1) for it in (self.rows, self.counted))
         vectors = sum_pool(table, rows, counted).view(len(self.rows), count, self.source.dim)
-        more = [(place, values.vector) for place, values in self.direct.items()]
-        for place, slots in self.source.further_slots.items():
-            more.append(
-                (
-                    place,
-                    sum_pool(table, self.rows[:, slots].contiguous(), self.counted[:, slots].contiguous()),
-                )
-            )
+        more = [values.vector for values in self.direct.values()]
+        for slots in self.source.further_slots.values():
+            more.append(sum_pool(table, self.rows[:, slots], self.counted[:, slots]))
         if not more:
             return vectors
-        places, added = zip(*more, strict=True)
-        return vectors.index_add(1, torch.tensor(places, device=table.device), torch.stack(added, dim=1))
+        return vectors.index_add(1, self.source.added_places, torch.stack(more, dim=1).float())
 
 
 def _replicated_rows(field: Field) -> int:

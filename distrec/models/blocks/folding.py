@@ -39,10 +39,12 @@ class FoldedLinear(nn.Module):
 
     def _fold(self, fields: Fields) -> torch.Tensor:
         if self.field_weights is not None and fields.blocks:
-            vectors = fields.vectors.split([count * rows for count, rows in fields.blocks])
+            sizes = [count * rows for count, rows in fields.blocks]
+            *vectors, unused = fields.vectors.split([*sizes, len(fields.vectors) - sum(sizes)])
             weights = self.field_weights.split([count for count, _ in fields.blocks])
             blocks = zip(vectors, weights, strict=True)
-            folded = torch.cat([e.view(len(w), -1, fields.dim).bmm(w).flatten(0, 1) for e, w in blocks])
+            parts = [e.view(len(w), -1, fields.dim).bmm(w).flatten(0, 1) for e, w in blocks]
+            folded = torch.cat([*parts, unused.new_zeros(len(unused), len(self.bias))])
         else:
             folded = fields.vectors.new_zeros(len(fields.vectors), len(self.bias))
         if self.pair_weights is None:

@@ -20,10 +20,14 @@ class Noise:
         self._uniform = ((torch.randperm(_PERIOD, generator=random) + 0.5) / _PERIOD).to(device)
         self._seed, self._first_position = seed, first_position
         self._banks: dict[float | None, torch.Tensor] = {}
-        self.begin(0)
+        self.begin(torch.tensor(self.lot(0)))
 
-    def begin(self, step: int) -> None:
-        self._step, self._draws = step, 0
+    def lot(self, step: int) -> int:
+        return 1 + seed_of("draw", self._seed, step) % (_PERIOD - 1)
+
+    def begin(self, lot: torch.Tensor) -> None:
+        """The step's lot is on the device, so that a recorded step can be replayed with another."""
+        self._lot, self._draws = lot.long(), 0
 
     def dropout_mask(self, like: torch.Tensor, rate: float) -> torch.Tensor:
         return self._draw(like, rate, lambda uniform: (uniform >= rate) / (1 - rate))
@@ -38,7 +42,7 @@ class Noise:
         if len(self._banks.get(key, ())) < _PERIOD + count:
             self._banks[key] = shape(self._uniform).repeat(2 + count // _PERIOD)
         self._draws += 1
-        place = seed_of("draw", self._seed, self._step, self._draws) + self._first_position * (
-            count // len(like)
-        )
-        return self._banks[key][place % _PERIOD :][:count].view(like.shape)
+        bank, offset = self._banks[key], self._first_position * (count // len(like))
+        place = (self._lot * (1 + seed_of("stride", self._draws) % (_PERIOD - 1)) + offset) % _PERIOD
+        drawn = bank[int(place) :][:count] if bank.is_cpu else bank.unfold(0, count, 1)[place.view(1)]
+        return drawn.view(like.shape)

@@ -23,7 +23,7 @@ def sum_bags(
     if table.is_cpu and table.requires_grad and not weights.requires_grad:
         return _SumBagsOnCpu.apply(table, rows, weights, bounds)
     return F.embedding_bag(
-        rows, table, bounds, mode="sum", per_sample_weights=weights, include_last_offset=True
+        rows, table.float(), bounds, mode="sum", per_sample_weights=weights, include_last_offset=True
     )
 
 

@@ -1,0 +1,95 @@
+"""How a step's inputs reach the device, and how the step is run there."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from distrec.models.blocks.batch import to_device
+
+Step = Callable[[list[torch.Tensor]], torch.Tensor]
+Shapes = tuple[tuple[tuple[int, ...], torch.dtype], ...]
+
+# A step is recorded after it has run this often with the same shapes, by when all that it needs is set up.
+REHEARSALS, MOST_RECORDINGS = 2, 16
+
+
+class Device(Protocol):
+    feeders: int
+    """The threads that prepare inputs ahead of the step."""
+
+    def send(self, arrays: list[np.ndarray]) -> Any:
+        """Any thread may call this. The arrays hold int32 or float32."""
+
+    def run(self, sent: Any) -> torch.Tensor: ...
+
+
+class Cpu:
+    feeders = 0
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+
+    def send(self, arrays: list[np.ndarray]) -> list[torch.Tensor]:
+        return [to_device(array, torch.device("cpu")) for array in arrays]
+
+    def run(self, sent: list[torch.Tensor]) -> torch.Tensor:
+        return self._step(sent)
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    packed: torch.Tensor
+    shapes: Shapes
+    arrived: torch.cuda.Event
+
+
+class Gpu:
+    """Inputs cross in one pinned buffer, on a stream of their own, while earlier steps compute.
+
+    A step is some hundred small kernels, which take longer to launch than to run. With `replay` it is
+    recorded as a CUDA graph, and launched as one. Nothing here makes the host wait for the GPU.
+    """
+
+    def __init__(self, step: Step, device: torch.device, feeders: int, replay: bool) -> None:
+        self._step, self._device, self.feeders, self._replay = step, device, feeders, replay
+        self._transfers, self._rehearsals = torch.cuda.Stream(device), Counter[Shapes]()
+        self._recordings: dict[Shapes, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def send(self, arrays: list[np.ndarray]) -> _Parcel:
+        pinned = torch.empty(sum(array.size for array in arrays), dtype=torch.int32, pin_memory=True)
+        np.concatenate([array.view(np.int32).reshape(-1) for array in arrays], out=pinned.numpy())
+        shapes = tuple((it.shape, torch.int32 if it.dtype == np.int32 else torch.float32) for it in arrays)
+        with torch.cuda.stream(self._transfers):
+            return _Parcel(pinned.to(self._device, non_blocking=True), shapes, self._transfers.record_event())
+
+    def run(self, sent: _Parcel) -> torch.Tensor:
+        stream = torch.cuda.current_stream(self._device)
+        stream.wait_event(sent.arrived)
+        sent.packed.record_stream(stream)
+        if sent.shapes not in self._recordings:
+            self._rehearsals[sent.shapes] += 1
+            ready = self._rehearsals[sent.shapes] > REHEARSALS and len(self._recordings) < MOST_RECORDINGS
+            if not (self._replay and ready):
+                return self._step(_unpacked(sent.packed, sent.shapes))
+            self._record(sent)
+        graph, inputs, loss = self._recordings[sent.shapes]
+        inputs.copy_(sent.packed)
+        graph.replay()
+        return loss
+
+    def _record(self, sent: _Parcel) -> None:
+        graph, inputs = torch.cuda.CUDAGraph(), torch.empty_like(sent.packed)
+        # In the default mode, the feeders' transfers would spoil the recording.
+        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+            loss = self._step(_unpacked(inputs, sent.shapes))
+        self._recordings[sent.shapes] = (graph, inputs, loss)
+
+
+def _unpacked(packed: torch.Tensor, shapes: Shapes) -> list[torch.Tensor]:
+    parts = packed.split([int(np.prod(shape)) for shape, _ in shapes])
+    return [part.view(kind).view(shape) for part, (shape, kind) in zip(parts, shapes, strict=True)]
