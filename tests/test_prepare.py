@@ -210,13 +210,6 @@ def test_a_stray_quote_does_not_swallow_rows(tmp_path, closing):
     assert prepare(tmp_path, ROWS, *bare).rows("train") == 24
 
 
-def test_files_whose_times_are_in_different_units_are_refused(tmp_path):
-    write(tmp_path / "log/old.parquet", replaced(ROWS, "time", [1_700_000_000_000] * 3000))
-    write(tmp_path / "log/new.parquet", replaced(ROWS, "time", ["2026-01-01 10:00:00 UTC"] * 3000))
-    with pytest.raises(InputError, match=r"different units.*milliseconds in row 1 of .*old\.parquet"):
-        prepare(tmp_path, ROWS, f"data.train={tmp_path}/log", "data.time=time")
-
-
 def test_ids_that_cannot_be_right_are_refused(tmp_path):
     with pytest.raises(InputError, match="column 'user' holds IDs as floats too large"):
         prepare(tmp_path, replaced(ROWS, "user", [2.0**60] * 3000))

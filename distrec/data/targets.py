@@ -9,17 +9,10 @@ import pyarrow as pa
 
 from distrec.config import Config
 from distrec.errors import InputError
-from distrec.features.columns import Column, as_numbers, as_times, naming
+from distrec.features.columns import Column, as_numbers, as_times, naming, scaled_times
+from distrec.features.times import LATEST
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-# What the years 2000 to 2096 look like in each unit. Timestamps, dates and ISO text are read as seconds.
-TIME_UNITS = {
-    "days such as 20270131": (2e7, 2.1e7),
-    "seconds or timestamps": (9.5e8, 4e9),
-    "milliseconds": (9.5e11, 4e12),
-    "microseconds": (9.5e14, 4e15),
-    "nanoseconds": (9.5e17, 4e18),
-}
 
 
 def read_labels(config: Config, rows: pa.Table) -> np.ndarray:
@@ -52,7 +45,8 @@ class Faults:
 
     def __init__(self) -> None:
         self._by_rule: dict[str, _Fault] = {}
-        self._time_units: dict[str | None, int] = {}
+        self._time_forms: dict[str, tuple[float, int]] = {}
+        """For each form that a time had, one such number and its row."""
 
     def check_targets(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> None:
         labels, weights = read_labels(config, rows), read_weights(config, rows)
@@ -65,20 +59,22 @@ class Faults:
         self.check(rule, weights, (weights >= 0) & (weights <= LARGEST_FLOAT32), numbers)
 
     def check_times(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> None:
-        times = read_times(config, rows)
+        with naming(f"column {config.data.time!r}"):
+            column = rows[config.data.time]
+            times, days, finer, counts = scaled_times(column)
         self.check(f"The time {config.data.time!r} must be given", times, np.isfinite(times), numbers)
-        unit = next(
-            (name for name, (low, high) in TIME_UNITS.items() if low <= times.min() <= times.max() <= high),
-            None,
-        )
-        self._time_units.setdefault(unit, int(numbers[0]))
+        huge = np.any(counts) and counts & (times >= LATEST)
+        for form, found in {"day": days, "finer": finer, "count": counts, "huge": huge}.items():
+            if form not in self._time_forms and np.any(found):
+                first = int(np.argmax(found))
+                self._time_forms[form] = as_numbers(column[first : first + 1])[0], int(numbers[first])
 
     def check(self, rule: str, values: np.ndarray, right: np.ndarray, numbers: np.ndarray) -> None:
         if len(wrong := np.flatnonzero(~right)):
             self._add(rule, _Fault(len(wrong), values[wrong[0]], int(numbers[wrong[0]])))
 
     def merge(self, other: Self) -> None:
-        self._time_units = other._time_units | self._time_units
+        self._time_forms = other._time_forms | self._time_forms
         for rule, fault in other._by_rule.items():
             self._add(rule, fault)
 
@@ -91,9 +87,15 @@ class Faults:
                 "Correct or drop those rows."
             )
 
-        if len(self._time_units) > 1 and None not in self._time_units:
-            places = " and ".join(f"{unit} in {place_of_row(row)}" for unit, row in self._time_units.items())
-            raise InputError(f"The time is in different units: {places}. Write it alike in every file.")
+        # Dates were brought to seconds and counts were not, which would change the order of these.
+        for forms in (("day", "count"), ("finer", "huge")):
+            if all(form in self._time_forms for form in forms):
+                (date, date_row), (other, other_row) = (self._time_forms[form] for form in forms)
+                raise InputError(
+                    f"data.time holds {date:.0f}, which reads as a date, in {place_of_row(date_row)}, and "
+                    f"{other:.0f}, which does not, in {place_of_row(other_row)}. Correct the wrong one, or "
+                    "write the column as timestamps."
+                )
 
     def _add(self, rule: str, fault: _Fault) -> None:
         self._by_rule.setdefault(rule, _Fault(0, fault.example, fault.example_row)).rows += fault.rows

@@ -3,9 +3,9 @@
 Each reader raises `InputError` with the rest of a sentence that begins "column 'x' ...".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,24 @@ from pyarrow import types
 
 from distrec.errors import InputError
 from distrec.features.keys import MISSING, text_keys
+from distrec.features.nesting import (
+    dense_vectors,
+    inner_fields,
+    is_list,
+    is_spark_vector,
+    read_members,
+    unwrapped,
+)
+from distrec.features.times import ISO_TIME, Scaled, in_seconds, iso_timestamps
+from distrec.features.typed_lists import split_cells
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
-_NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>"]
+_NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>", "nan", "nat"]
 _BETWEEN_WORDS = r"[^\p{L}\p{N}\p{M}]+"
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 _TRUTH_WORDS = {"true": 1, "false": 0}
+_ANSWERS = _TRUTH_WORDS | {"t": 1, "f": 0, "yes": 1, "no": 0, "y": 1, "n": 0}
 
 
 @contextmanager
@@ -37,13 +48,12 @@ def naming(place: str) -> Iterator[None]:
 def as_ids(column: Column) -> np.ndarray:
     """An int64 key for each value."""
     values = plain_values(column)
-    if types.is_nested(values.type):
-        raise InputError(f"holds {values.type}. A list needs the kind `set`, `sequence` or `vector`.")
+    _refuse_nested(values.type, "A list needs the kind `set`, `sequence` or `vector`.")
     if types.is_decimal(values.type) or types.is_timestamp(values.type):
-        with suppress(pa.ArrowInvalid):  # Their text would otherwise depend on the type's precision.
-            values = values.cast(
-                pa.int64() if types.is_decimal(values.type) else pa.timestamp("s", values.type.tz)
-            )
+        with suppress(pa.ArrowInvalid):  # Their text would otherwise depend on the type's precision and zone.
+            values = values.cast(pa.int64() if types.is_decimal(values.type) else pa.timestamp("s"))
+    if types.is_decimal(values.type):
+        values = pc.replace_substring_regex(values.cast(pa.string()), r"^(0)E-\d+$|(\.\d+?)0+$", r"\1\2")
     if types.is_floating(values.type):
         return _float_keys(values)
     exact = types.is_integer(values.type) or types.is_boolean(values.type) or types.is_null(values.type)
@@ -57,6 +67,9 @@ def as_ids(column: Column) -> np.ndarray:
 def as_categories(column: Column) -> np.ndarray:
     """As `as_ids`, but spaces around text do not count, and true and false are booleans."""
     values = plain_values(column)
+    if _is_binary(values.type):
+        with suppress(pa.ArrowInvalid):  # Impala and older Hive do not mark their strings as text.
+            values = values.cast(pa.large_string())
     if not _is_text(values.type):
         return as_ids(values)
     keys = as_ids(pc.ascii_trim_whitespace(values.cast(pa.large_string())))
@@ -69,8 +82,8 @@ def as_categories(column: Column) -> np.ndarray:
 def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
     """A list of keys for each row; null where the list is missing."""
     values = plain_values(column)
-    if _is_text(values.type) or _is_binary(values.type) or hasattr(values.type, "value_type"):
-        return _read_members(_split(values, separator), as_categories)
+    if _is_text(values.type) or _is_binary(values.type) or is_list(values.type):
+        return read_members(_split(values, separator), as_categories)
     # A file in which no cell has two members is often typed as single values.
     keys = as_categories(values)
     given = keys != MISSING
@@ -80,68 +93,69 @@ def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
 def as_words(column: Column) -> pa.LargeListArray:
     """The keys of each text's words, in lower case. In scripts without spaces, each character is a word."""
     values = plain_values(column)
-    if hasattr(values.type, "value_type"):
-        return _read_members(values, as_ids)
-    if types.is_nested(values.type):
-        raise InputError(f"holds {values.type}, not text.")
+    if is_list(values.type):
+        return read_members(values, as_ids)
+    _refuse_nested(values.type, "It must hold text.")
     texts = values.cast(pa.large_string()).dictionary_encode()  # A log repeats each title many times.
     plain = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(texts.dictionary), "NFKC"))
     spaced = pc.replace_substring_regex(pc.if_else(pc.equal(plain, ""), None, plain), _UNSPACED, r" \1 ")
-    return _read_members(pc.split_pattern_regex(spaced, _BETWEEN_WORDS), as_ids).take(texts.indices)
+    return read_members(pc.split_pattern_regex(spaced, _BETWEEN_WORDS), as_ids).take(texts.indices)
 
 
 def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
     """A list of float32 for each row; null where there is none."""
     values = plain_values(column)
+    if is_spark_vector(values.type):
+        return dense_vectors(values)
     if pc.all(values.is_null(nan_is_null=True), min_count=0).as_py():
         return pa.nulls(len(values), pa.large_list(pa.float32()))
-    if not (_is_text(values.type) or hasattr(values.type, "value_type")):
+    if not (_is_text(values.type) or _is_binary(values.type) or is_list(values.type)):
+        _refuse_nested(values.type, "It must hold lists of numbers.")
         raise InputError(f"must hold lists of numbers, not {values.type}.")
-    return _read_members(_split(values, separator), lambda it: pa.array(as_numbers(it)).cast(pa.float32()))
+    return read_members(_split(values, separator), lambda it: pa.array(as_numbers(it)).cast(pa.float32()))
 
 
 def as_numbers(column: Column) -> np.ndarray:
     """A float64 for each value, and NaN where there is none. Times count in seconds."""
     values = plain_values(column)
+    if _is_text(values.type) or _is_binary(values.type):
+        values = _typed(values)
+    _refuse_nested(values.type, "It must hold numbers; a list of them needs the kind `vector`.")
     if types.is_timestamp(values.type) or types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
     if types.is_duration(values.type):
         return values.cast(pa.duration("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
-    if _is_text(values.type):
-        values = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.large_string())))
-        values = pc.if_else(pc.is_in(values, pa.array(_NO_NUMBER)), None, values)
-        for word, truth in _TRUTH_WORDS.items():
-            values = pc.if_else(pc.equal(values, word), str(truth), values)
+    if types.is_decimal(values.type):  # A direct cast can miss the nearest float, and so a bucket's edge.
+        values = values.cast(pa.string())
     try:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid as error:
-        raise InputError(f"must hold numbers. {error}.") from None
     except pa.ArrowNotImplementedError:
         raise InputError(f"must hold numbers, not {values.type}.") from None
 
 
 def as_times(column: Column) -> np.ndarray:
-    """Numbers in the order of time, from numbers, dates, timestamps or ISO text."""
+    """Seconds since 1970, from dates, timestamps, ISO text or numbers. A mere count stays as it is."""
+    return scaled_times(column).seconds
+
+
+def scaled_times(column: Column) -> Scaled:
     values = plain_values(column)
-    if _is_text(values.type):
-        values = pc.replace_substring(values.cast(pa.large_string()), " UTC", "Z")  # As BigQuery writes it.
-        for with_or_without_zone in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-            try:
-                return as_numbers(values.cast(with_or_without_zone))
-            except pa.ArrowInvalid:
-                continue
-    with naming("is not all ISO times, such as 2027-01-31 18:00:00, so it"):
-        return as_numbers(values)
+    if _is_text(values.type) or _is_binary(values.type):
+        values = _typed(values)
+    return Scaled(as_numbers(values)) if types.is_temporal(values.type) else in_seconds(as_numbers(values))
 
 
 def plain_values(column: Column) -> pa.Array:
-    """The column in one piece, with no dictionary, view or extension type."""
+    """The column in one piece, with no dictionary, view, wrapper or extension type."""
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    values = unwrapped(values)
     if isinstance(values, pa.ExtensionArray):
         values = _uuid_text(values.storage) if values.type == pa.uuid() else values.storage
+    if types.is_dictionary(values.type):  # Those of polars hold views, which Arrow cannot decode directly.
+        return plain_values(values.dictionary).take(values.indices)
     if types.is_string_view(values.type):
         return values.cast(pa.large_string())
-    return values.dictionary_decode() if types.is_dictionary(values.type) else values
+    return values.cast(pa.large_binary()) if types.is_binary_view(values.type) else values
 
 
 def picked(rows: pa.Table, names: list[str], places: np.ndarray) -> pa.Table:
@@ -152,20 +166,36 @@ def picked(rows: pa.Table, names: list[str], places: np.ndarray) -> pa.Table:
 
 
 def _split(values: pa.Array, separator: str | None) -> pa.Array:
-    """Lists from cells such as `a,b` or, as pandas and JSON write them, `['a', 'b']`."""
-    if hasattr(values.type, "value_type"):
-        return values
-    if separator is None:
-        raise InputError('holds text, not lists. Say what splits it, as in {kind: set, separator: ","}.')
-    text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
-    inner = pc.utf8_trim(pc.if_else(pc.equal(text, ""), None, text), "[]{} ")
-    members = pc.utf8_split_whitespace(inner) if separator == " " else pc.split_pattern(inner, separator)
-    return _read_members(members, lambda it: pc.utf8_trim(it, " '\""))
+    return values if is_list(values.type) else split_cells(values, separator)
 
 
-def _read_members(lists: pa.Array, read: Callable[[pa.Array], Any]) -> pa.LargeListArray:
-    offsets = np.append(0, np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64))
-    return pa.LargeListArray.from_arrays(offsets, read(lists.flatten()), mask=lists.is_null())
+def _typed(text: pa.Array) -> pa.Array:
+    """Text as the numbers, truth values or times that it spells."""
+    text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
+    text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_NO_NUMBER)), None, text)
+    first = text.drop_null()[:1]
+    if pc.any(pc.match_substring_regex(first, ISO_TIME)).as_py():
+        if (times := iso_timestamps(text)) is not None:
+            return times
+        other = text.filter(pc.invert(pc.match_substring_regex(text, ISO_TIME)))[0].as_py()
+        raise InputError(f"holds {other!r} among ISO times such as {first[0]}. Write them all alike.")
+    truths = pc.index_in(pc.ascii_lower(text), pa.array([*_ANSWERS]))
+    spelt = pa.array(map(str, _ANSWERS.values()), text.type).take(truths)
+    try:
+        return pc.coalesce(spelt, text).cast(pa.float64())
+    except pa.ArrowInvalid as error:
+        raise InputError(f"must hold numbers, or ISO times such as 2027-01-31 18:00:00. {error}.") from None
+
+
+def _refuse_nested(kind: pa.DataType, otherwise: str) -> None:
+    if types.is_map(kind):
+        raise InputError("holds a map. Write its keys as a list, or each entry as a column.")
+    if is_spark_vector(kind):
+        raise InputError("holds Spark vectors, which need the kind `vector`.")
+    if path := next(inner_fields(kind), None):
+        raise InputError(f"holds {kind}. Name one field, by adding `.{path[0]}` to the column's name.")
+    if types.is_nested(kind):
+        raise InputError(f"holds {kind}. {otherwise}")
 
 
 def _uuid_text(uuids: pa.FixedSizeBinaryArray) -> pa.Array:

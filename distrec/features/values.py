@@ -1,5 +1,6 @@
 """The values of a batch of rows, taken from its columns or else from the side tables."""
 
+import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +20,14 @@ from distrec.features.columns import (
     as_vectors,
     as_words,
     naming,
+    plain_values,
 )
-from distrec.features.keys import MISSING, KeyIndex
+from distrec.features.keys import MISSING, KeyIndex, text_keys
 
 Values: TypeAlias = np.ndarray | pa.LargeListArray
 """Keys for an ID or a category, floats for a number, and lists of either for the other kinds."""
+
+_CALENDAR_PART = re.compile(r"(.*[_.])?(month|week|day|hour|minute|mm|dd|hh|hr)", re.IGNORECASE)
 
 
 def feature_values(name: str, feature: Feature, column: Column) -> Values:
@@ -31,7 +35,9 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
     with naming(f"column {name!r}"):
         match feature.kind:
             case "category":
-                return as_categories(column)
+                keys = as_categories(column)
+                typed = not pa.types.is_primitive(column.type)
+                return _unpadded(keys) if typed and _CALENDAR_PART.fullmatch(name) else keys
             case "number":
                 return as_numbers(column)
             case "set" | "sequence":
@@ -40,6 +46,12 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
                 return as_words(column)
             case "vector":
                 return as_vectors(column, feature.separator)
+
+
+def _unpadded(keys: np.ndarray) -> np.ndarray:
+    """The folder hour=07 and a stored 7 are one hour."""
+    digits = KeyIndex(text_keys(pa.array([f"0{digit}" for digit in range(10)]))).find(keys)
+    return np.where(digits < 0, keys, digits)
 
 
 def id_keys(name: str, column: Column) -> np.ndarray:
@@ -80,7 +92,7 @@ def build_side_table(
             keys = id_keys(entity.id, rows[entity.id])
             part = {name: feature_values(name, entity.features[name], _column(rows, name)) for name in names}
         parts.append(pa.table({entity.id: keys, **part}).filter(keys != MISSING))
-        raw_ids.append((path, rows[entity.id].filter(keys != MISSING)))
+        raw_ids.append((path, plain_values(rows[entity.id]).filter(keys != MISSING)))
     side = SideTable(pa.concat_tables(parts).combine_chunks())
     conflict = _first_conflict(side)
     if conflict is not None:

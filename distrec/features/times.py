@@ -1,0 +1,80 @@
+"""One scale for times: seconds since 1970, from ISO text and from numbers in any usual unit."""
+
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# The years 1980 to 2099 in seconds. No number is within them in two units.
+EARLIEST, LATEST = 315_532_800, 4_102_444_800
+FIRST_DAY, LAST_DAY = 19000101, 20991231
+_PER_SECOND = (1e3, 1e6, 1e9)
+
+ISO_TIME = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
+_ZONE = r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
+
+
+class Scaled(NamedTuple):
+    seconds: np.ndarray
+    days: np.ndarray | bool = False
+    """Which were days such as 20270131."""
+    finer: np.ndarray | bool = False
+    """Which were milli-, micro- or nanoseconds."""
+    counts: np.ndarray | bool = False
+    """Which are above zero and no date in any unit. They stay as they are."""
+
+
+def in_seconds(numbers: np.ndarray) -> Scaled:
+    low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
+    if low >= EARLIEST and high < LATEST:
+        return Scaled(numbers)
+    if low > 0 and high < FIRST_DAY:
+        return Scaled(numbers, counts=True)
+    for unit in _PER_SECOND:
+        if low >= EARLIEST * unit and high < LATEST * unit:
+            return Scaled(_divided(numbers, unit), finer=True)
+    seconds, finer = numbers.copy(), np.zeros(len(numbers), bool)
+    for unit in _PER_SECOND:
+        if not high < EARLIEST * unit:
+            own = (numbers >= EARLIEST * unit) & (numbers < LATEST * unit)
+            seconds[own], finer = _divided(numbers[own], unit), finer | own
+    others = (seconds > 0) & ((seconds < EARLIEST) | (seconds >= LATEST))
+    # A count passes through numbers such as 20270131 too, so they are days only where none is beside them.
+    spelt, (days, midnights) = numbers[others], _calendar()
+    if len(spelt) and spelt.min() >= FIRST_DAY and spelt.max() <= LAST_DAY:
+        places = np.searchsorted(days, spelt)
+        if (days[places] == spelt).all():
+            seconds[others] = midnights[places]
+            return Scaled(seconds, days=others, finer=finer)
+    return Scaled(seconds, finer=finer, counts=others)
+
+
+def iso_timestamps(text: pa.Array) -> pa.Array | None:
+    """None unless all of it is ISO times. A time with no zone is taken as UTC."""
+    for with_or_without_zone in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        with suppress(pa.ArrowInvalid):
+            text[:1].cast(with_or_without_zone)  # A cast that fails is slow, and goes on to the end.
+            return text.cast(with_or_without_zone)
+    if not pc.all(pc.match_substring_regex(text, ISO_TIME), min_count=0).as_py():
+        return None
+    text = pc.replace_substring(pc.replace_substring(text, "/", "-"), "UTC", "Z")
+    text = pc.replace_substring_regex(text, r"(\.\d{6})\d+| ([Z+-])", r"\1\2")
+    zoned = pc.match_substring_regex(text, _ZONE)
+    with_zone = pc.if_else(zoned, text, None).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us"))
+    return pc.coalesce(with_zone, pc.if_else(zoned, None, text).cast(pa.timestamp("us")))
+
+
+def _divided(numbers: np.ndarray, unit: float) -> np.ndarray:
+    """Nanoseconds are rounded as timestamps are, so that equal times stay equal."""
+    return np.round(numbers / 1e3) / 1e6 if unit > 1e6 else numbers / unit
+
+
+@cache
+def _calendar() -> tuple[np.ndarray, np.ndarray]:
+    """Each day as a number such as 20270131, and the second at which it starts."""
+    days = pa.array(np.arange(np.datetime64("1900-01-01"), np.datetime64("2100-01-01")))
+    spelt = pc.year(days).to_numpy() * 10_000 + pc.month(days).to_numpy() * 100 + pc.day(days).to_numpy()
+    return spelt.astype(float), days.cast(pa.int32()).to_numpy() * 86_400.0
