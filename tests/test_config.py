@@ -71,3 +71,9 @@ def test_mistakes_are_named(load, text, override, message):
     with pytest.raises(InputError) as caught:
         load(text, override)
     assert message in str(caught.value)
+
+
+def test_a_tab_is_named_with_its_cure(tmp_path):
+    (tmp_path / "config.yaml").write_text(SMALLEST + "train:\n\tepochs: 3\n")
+    with pytest.raises(InputError, match=r"line 6.*Indent with spaces"):
+        load_config(tmp_path / "config.yaml")

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import distrec
 from distrec import InputError
+from distrec.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -146,3 +147,38 @@ def test_predict_replaces_only_its_own_scores_and_only_when_it_succeeds(run, row
         with pytest.raises(InputError):
             distrec.predict(run, tmp_path / f"{source}.parquet", tmp_path / target, quiet=True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_files_to_score_may_have_a_dialect_of_their_own(run, rows, tmp_path, capsys):
+    frame = rows[:200].to_pandas().assign(größe=1, age=lambda it: it.age + 0.5)
+    frame.to_parquet(clean := tmp_path / "clean.parquet")
+    text, out, options = tmp_path / "de.csv", tmp_path / "out.parquet", []
+
+    def predict():
+        with pytest.raises(SystemExit) as ended:
+            main(["predict", *options, run, str(text), str(out), "--keep", "page", "größe"])
+        return ended.value.code, capsys.readouterr().err
+
+    frame.astype(dict.fromkeys(["author", "page"], "Int64")).to_csv(
+        text, sep=";", decimal=",", encoding="cp1252"
+    )
+    for option, value in {"--encoding": "cp1252", "--separator": ";", "--decimal": ","}.items():
+        code, message = predict()
+        assert code == 2 and f"give {option}" in message
+        options += [option, value]
+    assert predict()[0] == 0
+    assert pq.read_table(out)["score"].to_numpy() == pytest.approx(distrec.load(run).predict(frame), abs=1e-6)
+    dialect = {"separator": ";", "encoding": "cp1252", "decimal": ",", "quiet": True}
+    assert distrec.evaluate(run, text, **dialect) == distrec.evaluate(run, clean, quiet=True)
+    distrec.recommend(run, out, 2, users=text, exclude=text, **dialect)
+    distrec.recommend(run, tmp_path / "twin.parquet", 2, users=clean, exclude=clean, quiet=True)
+    assert pq.read_table(out).equals(pq.read_table(tmp_path / "twin.parquet"))
+    with pytest.raises(InputError, match="--separator: expected one ASCII character"):
+        distrec.predict(run, text, out, separator="::")
+
+
+def test_predict_reports_the_share_of_new_ids(run, rows, tmp_path, capsys):
+    users = [[123, *rows["user"][1:4].to_pylist()]]
+    pq.write_table(rows[:4].drop_columns("user").append_column("user", users), tmp_path / "in.parquet")
+    distrec.predict(run, tmp_path / "in.parquet", tmp_path / "out.parquet")
+    assert "user 25.0%, item 0.0%" in "".join(capsys.readouterr())

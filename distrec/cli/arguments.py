@@ -12,3 +12,7 @@ Absent = Annotated[list[str] | None, typer.Option(metavar="COL", help="A feature
 Output = Annotated[str, typer.Argument(help="One file if it ends in .parquet, else a folder.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs to leave out, as seen.")]
 OnRay = Annotated[bool, typer.Option("--on-ray", help="Share the work out on Ray.")]
+Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="Of text files, if not as in training.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of text files, if not as in training.")]
+Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark of text files.")]
+Quoted = Annotated[str | None, typer.Option(metavar="HOW", help="For text files: true, false or backslash.")]

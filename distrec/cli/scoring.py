@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import distrec
-from distrec.cli.arguments import Absent, Exclude, OnRay, Output, Run
+from distrec.cli.arguments import Absent, Decimal, Encoding, Exclude, OnRay, Output, Quoted, Run, Separator
 from distrec.cli.printing import print_figures
 
 app = typer.Typer()
@@ -19,9 +19,22 @@ def evaluate(
     absent: Absent = None,
     exclude: Exclude = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quoted: Quoted = None,
 ) -> None:
     """Report a trained model's metrics on labelled rows."""
-    figures = distrec.evaluate(run, data, absent or (), exclude=exclude or ())
+    figures = distrec.evaluate(
+        run,
+        data,
+        absent or (),
+        exclude=exclude or (),
+        separator=separator,
+        encoding=encoding,
+        decimal=decimal,
+        quoted=quoted,
+    )
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
@@ -36,9 +49,24 @@ def predict(
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Columns to pass through.")] = None,
     absent: Absent = None,
     on_ray: OnRay = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quoted: Quoted = None,
 ) -> None:
     """Score rows, and write their IDs and scores as Parquet."""
-    distrec.predict(run, rows, output, keep or (), absent or (), on_ray=on_ray)
+    distrec.predict(
+        run,
+        rows,
+        output,
+        keep or (),
+        absent or (),
+        on_ray=on_ray,
+        separator=separator,
+        encoding=encoding,
+        decimal=decimal,
+        quoted=quoted,
+    )
 
 
 @app.command()
@@ -55,10 +83,24 @@ def recommend(
         list[str] | None, typer.Option(metavar="FILE", help="From which; by default, all.")
     ] = None,
     on_ray: OnRay = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quoted: Quoted = None,
 ) -> None:
     """Write each user's best unseen items as Parquet."""
     files: dict[str, Any] = {"users": users, "exclude": exclude, "history": history, "items": items}
-    distrec.recommend(run, output, k, on_ray=on_ray, **{name: it for name, it in files.items() if it})
+    distrec.recommend(
+        run,
+        output,
+        k,
+        on_ray=on_ray,
+        separator=separator,
+        encoding=encoding,
+        decimal=decimal,
+        quoted=quoted,
+        **{name: it for name, it in files.items() if it},
+    )
 
 
 @app.command()

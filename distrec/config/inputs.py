@@ -3,7 +3,7 @@
 import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from distrec.config.section import Paths, Section, as_paths
 
@@ -17,9 +17,19 @@ def _paths_or_none(value: Any) -> list[str] | str:
 def _separator(value: Any) -> Any:
     if value in ("\\t", "tab"):
         return "\t"
+    if value in ("\\x01", "\\001", "\\u0001"):  # Hive's default, which is hard to type.
+        return "\x01"
     if not (isinstance(value, str) and len(value) == 1 and value.isascii() and value not in "\r\n"):
         raise ValueError("expected one ASCII character, or `tab`")
     return value
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"expected an encoding such as cp1252 or utf-16, but got {name!r}") from None
+    return name
 
 
 def _by_part(value: Any) -> Any:
@@ -50,7 +60,7 @@ class Data(Section):
     train: Paths
     """A file, folder, glob or list of them: Parquet, CSV or TSV."""
     dates: Annotated[str, BeforeValidator(_dates)] | None = None
-    """Only these days of `train`, by its Hive folders: one day, `2027-01-01..2027-01-07` or `2027-01-01..`."""
+    """Only these days of `train`, by Hive folders: one day, `2027-01-01..2027-01-07` or `2027-01-01..`."""
     valid: HeldOutPaths | None = None
     """Rows for early stopping. Cut from `train` if not given; `none` for no such part."""
     test: HeldOutPaths | None = None
@@ -74,9 +84,12 @@ class Data(Section):
     """The share of unclicked rows that the `train` files still have; or by part: {train: 0.1, ...}."""
     separator: Annotated[str, BeforeValidator(_separator)] | None = None
     """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
-    quoted: bool | None = None
-    """Whether `"` quotes cells in text files. By default it does, unless a cell then seems to hold rows."""
-    encoding: str = "utf8"
+    quoted: bool | Literal["backslash"] | None = None
+    """Whether `"` quotes cells in text files; `backslash` if Spark escaped the quotes within. By default it
+    does, unless a cell then looks wrong."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark in text files. With it, numbers may also have their thousands grouped."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf8"
     """The character encoding of text files."""
 
 

@@ -89,7 +89,8 @@ def _parse(text: bytes | str, origin: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.") from None
+        cure = " Indent with spaces, not tabs." * ("'\\t'" in str(error.problem))
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{cure}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} is not YAML text. Save it as UTF-8.") from None
     except RecursionError:

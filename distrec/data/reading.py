@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 
 from distrec import storage
 from distrec.config import Config
+from distrec.data.cells import with_plain_numbers
 from distrec.data.files import File, open_parquet, reading, row_groups_of
+from distrec.data.parquet_columns import Implied
 from distrec.data.text import read_text
 from distrec.features.columns import naming
 
@@ -38,9 +40,9 @@ def batch_rows(config: Config) -> int:
 def read_file(
     file: File, columns: Iterable[str], config: Config, row_groups: list[int] | None = None
 ) -> Iterator[pa.Table]:
-    """The file's rows, with those of the columns that it has."""
+    """The file's rows, with those of the columns that it has. `row_groups` must be consecutive."""
     wanted = dict.fromkeys(columns)
-    own = [name for name in wanted if name in file.columns]
+    own = [name for name in wanted if file.holds(name)]
     given = {name: value for name, value in file.partitions.items() if name in wanted and name not in own}
     for batch in _batches(file, own, config, row_groups):
         rows = pa.Table.from_batches([batch])
@@ -51,27 +53,40 @@ def read_file(
 
 
 def _batches(file: File, columns: list[str], config: Config, row_groups: list[int] | None) -> Iterator[Any]:
-    size = batch_rows(config)
+    size, stored = batch_rows(config), file.implied.sources(columns)
     if file.parquet is None:
-        with reading(file.path):
-            for batch in read_text(file.path, config.data, file.columns, columns):
+        assert file.header
+        # Where there is no label or time to give, a row of empty cells is one to score.
+        skip_blank = any(name and file.holds(name) for name in (config.data.label, config.data.time))
+        with reading(file.path, file.header.dialect):
+            for batch in read_text(file.path, file.header, stored, skip_blank):
+                with naming(f"{file.path}:"):
+                    batch = with_plain_numbers(
+                        file.implied.columns(batch, columns, 0), config, file.header.dialect
+                    )
                 yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
     else:
+        row = sum(file.row_groups[: row_groups[0]]) if row_groups else 0
         with reading(file.path), open_parquet(file.parquet) as parquet:
-            yield from parquet.iter_batches(size, row_groups, columns, use_threads=False)
+            for batch in parquet.iter_batches(size, row_groups, stored, use_threads=False):
+                yield file.implied.columns(batch, columns, row)
+                row += batch.num_rows
 
 
 def stage_text(config: Config, columns: list[str], file_and_copy: tuple[File, str]) -> File:
     """Copy a text file to Parquet, so that it is parsed once and many tasks can share it."""
     file, copy = file_and_copy
-    own = [name for name in dict.fromkeys(columns) if name in file.columns]
+    own = [name for name in dict.fromkeys(columns) if file.holds(name)]
     with storage.open_file(copy, "wb") as target:
         schema = pa.schema([(name, pa.string()) for name in own])
         with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
             for rows in _joined(read_file(file, own, config)):
                 writer.write_table(rows)
+    columns_now = tuple(dict.fromkeys([*file.columns, *own]))
     with open_parquet(copy) as parquet:
-        return replace(file, parquet=copy, row_groups=row_groups_of(parquet))
+        return replace(
+            file, columns=columns_now, parquet=copy, row_groups=row_groups_of(parquet), implied=Implied()
+        )
 
 
 def cut_into_pieces(files: list[File], rows_each: int) -> list[Piece]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -83,6 +84,9 @@ def _schema(file: File, names: list[str], config: Config) -> pa.Schema:
     if file.parquet:
         with open_parquet(file.parquet) as parquet:
             own = parquet.schema_arrow
+        if implied := [name for name in names if name in file.implied.names]:
+            for rows in islice(read_file(file, implied, config), 1):
+                own = pa.schema([*own, *rows.schema])
         return pa.schema([own.field(name) if name in own.names else (name, pa.string()) for name in names])
     # Text has no types. A column comes back as integers if that changes none of its cells.
     whole = set(names)

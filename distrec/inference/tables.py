@@ -8,22 +8,29 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
+from distrec.data.parquet_columns import Implied
 from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
 from distrec.errors import InputError, did_you_mean
+from distrec.features.nesting import field_at
 
 
 def as_table(rows: Any, wanted: Collection[str]) -> pa.Table:
     if isinstance(rows, pa.Table):
-        return rows
+        return _with_fields(rows, wanted)
     try:
         if isinstance(rows, list):
             return pa.table(
                 {name: [row.get(name) for row in rows] for name in wanted if any(name in row for row in rows)}
             )
         if hasattr(rows, "columns") and not isinstance(rows, pa.RecordBatch):
+            index = getattr(getattr(rows, "index", None), "names", ())
+            if levels := [name for name in index if name in wanted and name not in rows.columns]:
+                rows = rows.reset_index(levels)
             # A data frame's other columns may hold anything, so they are left unconverted.
-            rows = rows[[name for name in rows.columns if name in wanted]]
-        return pa.table(rows)
+            structs = {name.partition(".")[0] for name in wanted if name not in rows.columns}
+            rows = rows[[name for name in rows.columns if name in wanted or name in structs]]
+            rows = rows.reset_index(drop=True) if index else rows
+        return _with_fields(pa.table(rows), wanted)
     except (TypeError, ValueError, OverflowError, AttributeError) as error:
         raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
 
@@ -52,6 +59,15 @@ def pair_rows(config: Config, given: Any, name: str) -> pa.Table:
         given = {column: [] for column in id_columns(config)}
     wanted = id_columns(config) + target_columns(config) + time_columns(config)
     return _with_columns(as_table(given, wanted), id_columns(config), name)
+
+
+def _with_fields(rows: pa.Table, wanted: Collection[str]) -> pa.Table:
+    """With a column for each wanted field of a struct, such as `user.age`."""
+    if any("." in name for name in wanted):
+        for name, (column, *path) in Implied.by(rows.schema, rows.num_rows).paths.items():
+            if name in wanted:
+                rows = rows.append_column(name, field_at(rows[column].combine_chunks(), tuple(path)))
+    return rows
 
 
 def _with_columns(rows: pa.Table, needed: list[str], name: str) -> pa.Table:

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from distrec import storage
 from distrec.data.cataloguing import write_directory
+from distrec.data.dialect import Dialect
 from distrec.data.files import require_columns
 from distrec.data.pairs import read_pairs
 from distrec.data.prepare import write_shards
@@ -36,13 +37,20 @@ def evaluate(
     quiet: bool = False,
     *,
     exclude: Paths = (),
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    quoted: bool | str | None = None,
 ) -> dict[str, Figures]:
     """The figures of each scenario on a file, folder or glob, as a run reports them for its test rows.
 
     For ranking, the pairs in `exclude` count as seen.
     """
     model = load(run)
-    config, files = model.config, files_to_score(model, data, absent)
+    dialect = Dialect.to_score(
+        model.config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted
+    )
+    config, files = model.config, files_to_score(model, data, absent, dialect)
     require_columns(files, target_columns(config))
     if exclude and config.task != "ranking":
         raise InputError(f"Only ranking leaves pairs out. A {config.task} model is judged on every row.")
@@ -51,7 +59,9 @@ def evaluate(
         if isinstance(model, PointwiseModel):
             return _judge_rows(model, survey)
         assert isinstance(model, FactorisedModel)
-        left_out = rows_of(config, files_with(config, exclude, id_columns(config)), id_columns(config))
+        left_out = rows_of(
+            config, files_with(config, exclude, id_columns(config), dialect), id_columns(config)
+        )
         return _judge_pairs(model, survey, Recommender(model, Request.of(config, 1, left_out, [], None)))
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from distrec import storage
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
 from distrec.data.sources import id_columns, input_columns
@@ -37,13 +38,20 @@ def predict(
     quiet: bool = False,
     *,
     on_ray: bool = False,
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    quoted: bool | str | None = None,
 ) -> int:
     """Write both IDs, the kept columns and `score` for each row, in order. Returns how many there were."""
     model, target = load(run), storage.absolute(output)
     passed = list(dict.fromkeys([*id_columns(model.config), *keep]))
     if SCORE in passed:
         raise InputError(f"Cannot keep a column named {SCORE!r}, which is what the scores are called.")
-    files = files_to_score(model, rows, absent)
+    dialect = Dialect.to_score(
+        model.config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted
+    )
+    files = files_to_score(model, rows, absent, dialect)
     require_columns(files, passed)
     check_output_outlives_job(target)
     check_replaceable(target, [file.path for file in files])
@@ -61,8 +69,10 @@ def predict(
         return write_output(target, schema, _reported(model, scored, progress))
 
 
-def files_to_score(model: TrainedModel, path: storage.PathLike, absent: Collection[str]) -> list[File]:
-    files = find_files([storage.absolute(path)], model.config.data)
+def files_to_score(
+    model: TrainedModel, path: storage.PathLike, absent: Collection[str], dialect: Dialect | None = None
+) -> list[File]:
+    files = find_files([storage.absolute(path)], dialect or model.config.data)
     require_columns(files, id_columns(model.config))
     for name in model.required_columns(absent):
         require_columns(files, [name], f" To score without it, give --absent {name}.", everywhere=False)

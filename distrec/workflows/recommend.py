@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
 from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
@@ -34,15 +35,20 @@ def recommend(
     items: Paths = (),
     on_ray: bool = False,
     quiet: bool = False,
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    quoted: bool | str | None = None,
 ) -> int:
     """Write both IDs, `rank` and `score` for each user's k best unseen items. Returns how many rows."""
     model, target = load(run), storage.absolute(output)
     config = model.config
+    dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
     files = {
-        "user": files_with(config, users, [config.user.id]),
-        "item": files_with(config, items, [config.item.id]),
-        "exclude": files_with(config, exclude, id_columns(config)),
-        "history": files_with(config, history, id_columns(config)),
+        "user": files_with(config, users, [config.user.id], dialect),
+        "item": files_with(config, items, [config.item.id], dialect),
+        "exclude": files_with(config, exclude, id_columns(config), dialect),
+        "history": files_with(config, history, id_columns(config), dialect),
     }
     check_output_outlives_job(target)
     check_replaceable(target, [file.path for group in files.values() for file in group])
@@ -69,9 +75,11 @@ def recommend(
     return written
 
 
-def files_with(config: Config, paths: Paths, columns: list[str]) -> list[File]:
+def files_with(
+    config: Config, paths: Paths, columns: list[str], dialect: Dialect | None = None
+) -> list[File]:
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = find_files(map(storage.absolute, listed), config.data)
+    files = find_files(map(storage.absolute, listed), dialect or config.data)
     require_columns(files, columns)
     return files
 
