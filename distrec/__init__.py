@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 from distrec.errors import InputError
 
 if TYPE_CHECKING:
-    from distrec.data.generate import generate
+    from distrec.datasets.convert import dataset
+    from distrec.datasets.generate import generate
     from distrec.inference.bundle import load
+    from distrec.workflows.check import check
+    from distrec.workflows.compare import compare
     from distrec.workflows.evaluate import evaluate
+    from distrec.workflows.init import init
     from distrec.workflows.predict import predict
     from distrec.workflows.recommend import recommend
     from distrec.workflows.train import train
@@ -17,9 +21,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "check",
+    "compare",
+    "dataset",
     "evaluate",
     "export_vectors",
     "generate",
+    "init",
     "load",
     "predict",
     "recommend",
@@ -34,7 +42,7 @@ _HOMES = {
     "dataset": "datasets.convert",
     "evaluate": "workflows.evaluate",
     "export_vectors": "workflows.vectors",
-    "generate": "data.generate",
+    "generate": "datasets.generate",
     "init": "workflows.init",
     "load": "inference.bundle",
     "predict": "workflows.predict",

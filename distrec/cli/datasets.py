@@ -11,6 +11,17 @@ app = typer.Typer()
 
 
 @app.command()
+def dataset(
+    name: Annotated[str, typer.Argument(help="ml-100k, ml-1m, ml-10m, kuairand or zhihurec.")],
+    source: Annotated[str, typer.Argument(help="The download: a folder, a .zip or a .tar.gz.")],
+    out: Annotated[str, typer.Argument(help="The folder to write.")],
+) -> None:
+    """Convert a downloaded public set to Parquet, with a config that trains on it."""
+    config = distrec.dataset(name, source, out)
+    plain_console().print(f"Converted {name}. Train on it with: distrec train {config}")
+
+
+@app.command()
 def generate(
     out: Annotated[str, typer.Argument(help="The folder to write.")],
     rows: Annotated[int, typer.Option(help="Rows in the log.")] = 200_000,

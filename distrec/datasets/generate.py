@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-import yaml
 
 from distrec import storage
+from distrec.datasets.writing import ITEMS, USERS, check_replaceable, write_config, write_parquet
 from distrec.errors import InputError
 
 ROWS_PER_FILE = 500_000
@@ -15,10 +14,19 @@ FACTORS = 4
 MISSING_SHARE = 0.04
 DAYS, FIRST_SECOND = 14, 1_767_225_600
 MARK = "# A made-up click log, written by `distrec generate`. No real person or product is in it.\n"
-FEATURES = {
-    "user": {"country": "category", "device": "category", "age": "number", "interests": "set"},
-    "item": {"genre": "category", "author": "category", "price": "number", "tags": "set"},
-    "context": {"placement": "category", "hour": "category"},
+LOG = "clicks"
+SETTINGS = {
+    "task": "click",
+    "data": {"label": "click", "time": "time"},
+    "user": {
+        "id": "user_id",
+        "features": {"country": "category", "device": "category", "age": "number", "interests": "set"},
+    },
+    "item": {
+        "id": "item_id",
+        "features": {"genre": "category", "author": "category", "price": "number", "tags": "set"},
+    },
+    "context": {"features": {"placement": "category", "hour": "category"}},
 }
 
 
@@ -83,11 +91,9 @@ def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
         "price": items.number(20, 1.0, 0.4),
         "tags": items.tags("tag", 60, 0.2),
     }
-    storage.write_bytes(
-        f"{folder}/config.yaml", (MARK + yaml.safe_dump(_config(folder), sort_keys=False)).encode()
-    )
-    _write(f"{folder}/users.parquet", user_table)
-    _write(f"{folder}/items.parquet", item_table)
+    config = write_config(folder, LOG, MARK, SETTINGS)
+    _write(f"{folder}/{USERS}", user_table)
+    _write(f"{folder}/{ITEMS}", item_table)
     for part, start in enumerate(range(0, rows, ROWS_PER_FILE)):
         numbers = np.arange(start, min(start + ROWS_PER_FILE, rows))
         seconds = FIRST_SECOND + (numbers / rows * DAYS * 86_400).astype(np.int64)
@@ -104,35 +110,16 @@ def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
             "hour": hour.astype(np.int8),
             "click": (random.logistic(size=len(numbers)) < logit).astype(np.int8),
         }
-        _write(f"{folder}/clicks/part-{part:05}.parquet", log)
-    return f"{folder}/config.yaml"
-
-
-def _config(folder: str) -> dict:
-    return {
-        "task": "click",
-        "data": {"train": f"{folder}/clicks", "label": "click", "time": "time"},
-        "user": {"id": "user_id", "table": f"{folder}/users.parquet", "features": FEATURES["user"]},
-        "item": {"id": "item_id", "table": f"{folder}/items.parquet", "features": FEATURES["item"]},
-        "context": {"features": FEATURES["context"]},
-        "output": f"{folder}/run",
-    }
+        _write(f"{folder}/{LOG}/part-{part:05}.parquet", log)
+    return config
 
 
 def _clear(folder: str) -> None:
     """Make way for a new log, deleting only an earlier made-up one."""
-    if storage.is_file(folder):
-        raise InputError(f"{folder} is a file. Give a folder.")
-    taken = sorted(
-        {"config.yaml", "users.parquet", "items.parquet", "clicks"} & set(storage.names_in(folder))
-    )
-    if taken and not (
-        "config.yaml" in taken and storage.read_bytes(f"{folder}/config.yaml").startswith(MARK.encode())
-    ):
-        raise InputError(f"{folder}/{taken[0]} exists and would be replaced. Give another folder.")
-    for name in storage.names_in(f"{folder}/clicks"):
+    check_replaceable(folder, LOG, MARK)
+    for name in storage.names_in(f"{folder}/{LOG}"):
         if name.startswith("part-"):
-            storage.remove(f"{folder}/clicks/{name}")
+            storage.remove(f"{folder}/{LOG}/{name}")
 
 
 def _skewed(random: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -145,4 +132,4 @@ def _names(prefix: str, count: int) -> pa.Array:
 
 def _write(path: str, columns: dict) -> None:
     with storage.write_whole(path) as file:
-        pq.write_table(pa.table(columns), file, row_group_size=1 << 17)
+        write_parquet(file, [pa.table(columns)])

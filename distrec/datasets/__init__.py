@@ -1,0 +1,1 @@
+"""Public and made-up data sets, written as Parquet with a config that trains on them."""

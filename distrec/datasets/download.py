@@ -1,0 +1,159 @@
+"""Finding a publisher's files in a folder or an archive, and reading them."""
+
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from fsspec import AbstractFileSystem
+from fsspec.implementations.tar import TarFileSystem
+from fsspec.implementations.zip import ZipFileSystem
+
+from distrec import storage
+from distrec.data.text import BLOCK_BYTES
+from distrec.errors import InputError
+
+DEEPEST = 3  # From the folder above KuaiRand-Pure/data/.
+
+Columns = dict[str, pa.DataType]
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A set as distrec trains on it. Each part may be read only once."""
+
+    log: Iterable[pa.Table]
+    users: Iterable[pa.Table]
+    items: Iterable[pa.Table]
+    settings: dict[str, Any]
+    """The config, without its paths."""
+
+
+@dataclass(frozen=True)
+class Download:
+    disk: AbstractFileSystem
+    paths: dict[str, str]
+    """The files of one folder, by their names without `.gz`."""
+
+    def table(self, pattern: str, columns: Columns, **dialect: Any) -> pa.Table:
+        return pa.concat_tables(self.batches(pattern, columns, **dialect))
+
+    def batches(
+        self,
+        pattern: str,
+        columns: Columns,
+        separator: str = ",",
+        header: bool = False,
+        encoding: str = "utf8",
+        date_format: str | None = None,
+    ) -> Iterator[pa.Table]:
+        """The rows of the files that match. Without a header, `columns` are all of them, in order."""
+        # Arrow's separators are one character, so with a longer one a line is read as a single cell.
+        by_line = len(separator) > 1
+        cells = {"line": pa.string()} if by_line else columns
+        options = (
+            pa.csv.ReadOptions(
+                column_names=None if header else list(cells),
+                encoding=encoding,
+                block_size=BLOCK_BYTES,
+                use_threads=False,
+            ),
+            pa.csv.ParseOptions(
+                delimiter="\x01" if by_line else separator, quote_char=separator == "," and '"'
+            ),
+            pa.csv.ConvertOptions(
+                column_types=cells,
+                include_columns=list(cells),
+                null_values=[""],
+                strings_can_be_null=True,
+                timestamp_parsers=date_format and [date_format],
+            ),
+        )
+        for path in (path for name, path in sorted(self.paths.items()) if fnmatch(name, pattern)):
+            rows = 0
+            with _reading(path), self.disk.open(path) as raw:
+                stream = pa.input_stream(raw, compression="gzip" if path.endswith(".gz") else None)
+                for batch in pa.csv.open_csv(stream, *options):
+                    rows += batch.num_rows
+                    yield _split(batch["line"], separator, columns) if by_line else pa.table(batch)
+                if not rows:
+                    raise ValueError("it has no rows.")
+
+
+@contextmanager
+def open_download(source: storage.PathLike, patterns: Iterable[str]) -> Iterator[Download]:
+    """The one folder in `source` that has a file for each pattern."""
+    path = storage.absolute(source)
+    with ExitStack() as stack:
+        with _reading(path):
+            if storage.is_folder(path):
+                disk, root = storage.filesystem(path), path
+            elif storage.is_file(path) and path.endswith(".zip"):
+                disk, root = ZipFileSystem(stack.enter_context(storage.open_file(path))), ""
+            elif storage.is_file(path) and path.endswith((".tar.gz", ".tgz")):
+                disk, root = (
+                    TarFileSystem(stack.enter_context(storage.open_file(path)), compression="gzip"),
+                    "",
+                )
+            else:
+                raise InputError(f"{path} is not a folder, a .zip or a .tar.gz. Give the download's path.")
+            found = disk.find(root, maxdepth=DEEPEST)
+        yield Download(disk, _folder_with(list(patterns), found, path))
+
+
+def _folder_with(patterns: list[str], paths: list[str], source: str) -> dict[str, str]:
+    folders: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in paths:
+        folder, name = posixpath.split(path)
+        folders[folder].setdefault(name.removesuffix(".gz"), path)
+    lacking = {
+        folder: [it for it in patterns if not any(fnmatch(name, it) for name in names)]
+        for folder, names in folders.items()
+    }
+    whole = [folder for folder in folders if not lacking[folder]]
+    if not whole:
+        nearest = min(lacking.values(), key=len, default=patterns)
+        raise InputError(f"{source} has no {nearest[0]}. This set needs {', '.join(patterns)} in one folder.")
+    if len(whole) > 1:
+        raise InputError(f"Both {whole[0]} and {whole[1]} hold this set. Give one of them.")
+    return folders[whole[0]]
+
+
+def _split(lines: pa.Array, separator: str, columns: Columns) -> pa.Table:
+    cells = pc.split_pattern(lines, separator)
+    wrong = lines.filter(pc.not_equal(pc.list_value_length(cells), len(columns)))
+    if len(wrong):
+        raise ValueError(
+            f"expected {len(columns)} cells between {separator!r}, but a line is {wrong[0].as_py()!r}."
+        )
+    return pa.table(
+        {name: pc.list_element(cells, at).cast(it) for at, (name, it) in enumerate(columns.items())}
+    )
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        pa.ArrowException,
+        ValueError,
+        OSError,
+        EOFError,
+        zlib.error,
+        zipfile.BadZipFile,
+        tarfile.TarError,
+    ) as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise InputError(f"Cannot read {path} as its publisher lays it out: {cause}") from None
