@@ -12,47 +12,29 @@ import numpy as np
 import pandas as pd
 import yaml
 from held_out import with_holes
+from public_sets import frames_of
 
 from distrec.config import load_config
+from distrec.datasets.kuairand import REACTIONS
+from distrec.datasets.movielens import GENRES
 
 
 def kuairand(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
-    def read(pattern: str) -> pd.DataFrame:
-        return pd.concat(map(pd.read_csv, sorted(source.glob(pattern)))).convert_dtypes()
-
-    users, videos = read("user_features_pure.csv*"), read("video_features_basic_pure.csv*")
-    videos["tag"] = videos["tag"].astype(object).str.split(",")
-    log = read("log_standard_*.csv*").drop_duplicates()
-    log["hour"] = log["hourmin"] // 100
-    rows = log[["user_id", "video_id", "date", "time_ms", "is_click", "tab", "hour"]]
-    rows = rows.merge(users, "left", "user_id").merge(videos, "left", "video_id")
+    # Two rows are duplicates only if their reactions agree too.
+    log, users, videos, settings = frames_of("kuairand", source, reactions=True)
+    rows = log.drop_duplicates().drop(columns=list(REACTIONS)).convert_dtypes()
+    rows = rows.merge(users.convert_dtypes(), "left", "user_id").merge(
+        videos.convert_dtypes(), "left", "video_id"
+    )
     days = {"train": (20220425, 20220504), "valid": (20220505, 20220506), "test": (20220507, 20220508)}
-
-    def kinds(table: pd.DataFrame) -> dict[str, str]:
-        counted = ("_num", "register_days", "_duration")
-        return {
-            it: "set" if it == "tag" else "number" if it.endswith(counted) else "category"
-            for it in table.columns[1:]
-        }
-
-    return {part: rows[rows["date"].between(*span)] for part, span in days.items()}, {
-        "data": {"label": "is_click", "time": "time_ms"},
-        "user": {"id": "user_id", "features": kinds(users)},
-        "item": {"id": "video_id", "features": kinds(videos)},
-        "context": {"features": {"tab": "category", "hour": "category"}},
-    }
+    return {part: rows[rows["date"].between(*span)] for part, span in days.items()}, settings
 
 
 def ml_100k(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
-    genres = [f"genre_{number}" for number in range(19)]
-    ratings = pd.read_csv(source / "u.data", sep="\t", names=["user_id", "item_id", "rating", "time"])
-    users = pd.read_csv(source / "u.user", sep="|", names=["user_id", "age", "gender", "occupation", "zip"])
-    names = ["item_id", "title", "released", "on_video", "url", *genres]
-    items = pd.read_csv(source / "u.item", sep="|", names=names, encoding="latin-1")
-    items["year"] = pd.to_numeric(items["released"].str[-4:])
-    rows = (
-        ratings.merge(users.drop(columns="zip")).merge(items[["item_id", "year", *genres]]).convert_dtypes()
-    )
+    ratings, users, items, _ = frames_of("ml-100k", source)
+    genres = {f"genre_{at}": [int(name in own) for own in items["genres"]] for at, name in enumerate(GENRES)}
+    items = items[["item_id"]].assign(year=items["released"].dt.year.astype("Int64"), **genres)
+    rows = ratings.astype({"rating": int}).merge(users.drop(columns="zip_code")).merge(items).convert_dtypes()
     return _at_random(rows, random), {
         "task": "rating",
         "data": {"label": "rating"},

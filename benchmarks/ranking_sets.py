@@ -11,37 +11,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+from public_sets import frames_of
+
+from distrec.datasets.movielens import GENRES
 
 Tables = dict[str, pd.DataFrame]
 
 
 def ml_100k(source: Path) -> tuple[Tables, dict]:
-    ratings = pd.read_csv(source / "u.data", sep="\t", usecols=[0, 1], names=["user_id", "item_id"])
-    users = pd.read_csv(
-        source / "u.user", sep="|", names=["user_id", "age", "gender", "occupation", "zip_code"]
-    )
-    films = pd.read_csv(source / "u.item", sep="|", header=None, encoding="latin-1")
-    items = _films(films[0], films[1], [np.flatnonzero(flags) for flags in films.iloc[:, 5:].to_numpy()])
+    ratings, users, films, _ = frames_of("ml-100k", source)
+    items = _films(films.drop(columns="released"))
+    items["genres"] = [[GENRES.index(name) for name in own] for own in items["genres"]]
     profile = {"age": "number"} | dict.fromkeys(["gender", "occupation", "zip_code"], "category")
-    return _at_random(ratings) | {"users": users, "items": items}, {
+    return _at_random(ratings[["user_id", "item_id"]]) | {"users": users, "items": items}, {
         "user": {"id": "user_id", "features": profile},
         "item": {"id": "item_id", "features": {"movie_title": "text", "year": "number", "genres": "set"}},
     }
 
 
 def ml_10m(source: Path) -> tuple[Tables, dict]:
-    def read(name: str) -> pd.DataFrame:
-        return pd.Series((source / name).read_text("utf8").strip().split("\n")).str.split("::", expand=True)
-
-    ratings = pd.read_csv(source / "ratings.dat", sep=":", usecols=[0, 2], header=None)
-    ratings.columns = ["user_id", "item_id"]
-    films, tags = read("movies.dat").astype({0: int}), read("tags.dat").astype({0: int, 1: int})
-    items = _films(films[0], films[1], films[2].str.split("|"))
-    items["item_tags"] = items["item_id"].map(tags.groupby(1)[2].agg(" ".join))
-    users = pd.DataFrame({"user_id": ratings["user_id"].unique()})
-    users["user_tags"] = users["user_id"].map(tags.groupby(0)[2].agg(" ".join))
+    ratings, users, films, _ = frames_of("ml-10m", source, later_tags=True)
+    items = _films(films)
     content = {"movie_title": "text", "year": "number", "genres": "set", "item_tags": "text"}
-    return _at_random(ratings) | {"users": users, "items": items}, {
+    return _at_random(ratings[["user_id", "item_id"]]) | {"users": users, "items": items}, {
         "user": {"id": "user_id", "features": {"user_tags": "text"}},
         "item": {"id": "item_id", "features": content},
     }
@@ -116,10 +108,9 @@ def read_set(folder: Path) -> tuple[Tables, dict]:
     return tables, yaml.safe_load((folder / "config.yaml").read_text())
 
 
-def _films(ids: pd.Series, titles: pd.Series, genres: list) -> pd.DataFrame:
-    years = pd.to_numeric(titles.str.extract(r"\((\d{4})\)\s*$")[0])
-    titles = titles.str.replace(r"\(\d{4}\)\s*$", "", regex=True)
-    return pd.DataFrame({"item_id": ids, "movie_title": titles, "year": years, "genres": genres})
+def _films(films: pd.DataFrame) -> pd.DataFrame:
+    titles = films["title"].str.replace(r"\(\d{4}\)\s*$", "", regex=True)
+    return films.assign(title=titles).rename(columns={"title": "movie_title"})
 
 
 def _at_random(rows: pd.DataFrame) -> Tables:
