@@ -32,3 +32,27 @@ def print_figures(by_name: Mapping[str, Mapping[str, Any]]) -> None:
         if figures["rows"]:
             table.add_row(name, *cells)
     plain_console().print(table)
+
+
+def print_comparison(report: Mapping[str, Any]) -> None:
+    table = Table("", "", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in ("rows", "run", "other", "diff", "95% interval", ""):
+        table.add_column(heading, justify="right", overflow="fold")
+    for name, figures in report["slices"].items():
+        for metric, it in figures.items():
+            if figures["rows"] and metric != "rows":
+                table.add_row(
+                    name,
+                    metric,
+                    f"{figures['rows']:,}",
+                    *("-" if it[key] is None else f"{it[key]:.4f}" for key in ("run", "other")),
+                    "-" if it["difference"] is None else f"{it['difference']:+.4f}",
+                    "{:+.4f} {:+.4f}".format(*it["interval"]) if it["interval"] else "-",
+                    "worse" * it["worse"],
+                )
+    plain_console().print(table)
+    plain_console().print(
+        f"The run is worse: {', '.join(report['reasons'])}."
+        if report["worse"]
+        else f"The run is not shown to be worse, at a tolerance of {report['tolerance']:g}."
+    )

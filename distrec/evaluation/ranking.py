@@ -12,7 +12,7 @@ from distrec.models.ranking.sources import row_of_entries
 K = 100
 SLICES = ("as_is", "new_user", "new_item")
 USERS_AT_ONCE = 1 << 14
-_NAMES = (f"map@{K}", f"recall@{K}", f"ndcg@{K}")
+NAMES = (f"map@{K}", f"recall@{K}", f"ndcg@{K}")
 
 
 def user_figures(ranked: np.ndarray, relevant: csr_array) -> np.ndarray:
@@ -47,7 +47,7 @@ class RankingMetrics:
     ) -> None:
         """The first items are trained. Past `candidates`, they count only among the new ones."""
         self._items, self._trained, self._candidates, self._slices = items, trained, candidates, slices
-        self.sums = np.zeros((len(slices), 2 + len(_NAMES)))
+        self.sums = np.zeros((len(slices), 2 + len(NAMES)))
 
     def add(self, trial: Trial) -> None:
         # What a user has seen is never recommended, so choosing it again is neither a hit nor a miss.
@@ -69,6 +69,6 @@ class RankingMetrics:
     def figures(self) -> dict[str, Figures]:
         return {
             name: {"rows": int(pairs), "users": int(users)}
-            | {key: total / users if users else None for key, total in zip(_NAMES, totals, strict=True)}
+            | {key: total / users if users else None for key, total in zip(NAMES, totals, strict=True)}
             for name, (pairs, users, *totals) in zip(self._slices, self.sums.tolist(), strict=True)
         }

@@ -1,0 +1,73 @@
+"""Two runs on the same labelled rows: the gate before a new model replaces an old one."""
+
+import math
+import tempfile
+from collections.abc import Collection
+from typing import Any
+
+from distrec import storage
+from distrec.config import Config
+from distrec.data.files import require_columns
+from distrec.data.sources import target_columns
+from distrec.errors import InputError
+from distrec.evaluation.verdict import judge
+from distrec.inference.bundle import load
+from distrec.progress import show_progress
+from distrec.workflows.compare_rankings import sum_rankings
+from distrec.workflows.compare_rows import sum_rows
+from distrec.workflows.predict import files_to_score
+from distrec.workflows.recommend import Paths
+
+TOLERANCE = 0.002
+
+
+def compare(
+    run: storage.PathLike,
+    other_run: storage.PathLike,
+    data: storage.PathLike,
+    absent: Collection[str] = (),
+    quiet: bool = False,
+    *,
+    tolerance: float | None = None,
+    exclude: Paths = (),
+) -> dict[str, Any]:
+    """Whether `run` is "worse" than `other_run`, for what "reasons", and the figures of all "slices".
+
+    `tolerance` is the share of the other run's figure that is too small to matter. For ranking, the pairs in
+    `exclude` count as seen.
+    """
+    tolerance = TOLERANCE if tolerance is None else tolerance
+    if not 0 <= tolerance < math.inf:
+        raise InputError(f"The tolerance must be a share of zero or more, such as 0.01, not {tolerance}.")
+    models: list[Any] = [load(run), load(other_run)]
+    config, other = (model.config for model in models)
+    _check_comparable(config, other)
+    if exclude and config.task != "ranking":
+        raise InputError(f"Only ranking leaves pairs out. A {config.task} model is judged on every row.")
+    for model, rival in ((models[1], config), (models[0], other)):
+        own = [name for name in absent if name in model.config.features or name not in rival.features]
+        files = files_to_score(model, data, own)
+    require_columns(files, target_columns(config))
+    with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
+        if _weighing(config) != _weighing(other):
+            progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
+        if config.task == "ranking":
+            return judge(sum_rankings(models, files, exclude, folder, progress), tolerance)
+        return judge(sum_rows(models, files, folder, progress), tolerance)
+
+
+def _check_comparable(config: Config, other: Config) -> None:
+    for key, own, theirs in (
+        ("task", config.task, other.task),
+        ("data.label", config.data.label, other.data.label),
+        ("user.id", config.user.id, other.user.id),
+        ("item.id", config.item.id, other.item.id),
+    ):
+        if own != theirs:
+            raise InputError(
+                f"The runs cannot be compared: {key} is {own!r} in one and {theirs!r} in the other."
+            )
+
+
+def _weighing(config: Config) -> tuple[str | None, float]:
+    return config.data.weight, config.data.logged_negatives.get("test", 1)
