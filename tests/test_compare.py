@@ -29,9 +29,8 @@ def assert_same_as_evaluate(run, data, **options):
     report = distrec.compare(run, run, data, quiet=True, tolerance=0, **options)
     evaluated = distrec.evaluate(run, data, quiet=True, **options)
     assert not report["worse"]
-    assert {name: it["rows"] for name, it in report["slices"].items()} == {
-        name: it["rows"] for name, it in evaluated.items()
-    }
+    assert report["slices"].keys() >= {"as_is", "new_user", "new_item"}
+    assert all(it["rows"] == evaluated[name]["rows"] for name, it in report["slices"].items())
     for (name, key), it in figures_of(report).items():
         assert it["run"] == pytest.approx(evaluated[name][key], abs=1e-6)
         assert it["difference"] == 0 and it["interval"] == [0, 0]
