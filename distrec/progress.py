@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import rich.progress
 from rich.console import Console
@@ -46,6 +47,23 @@ class Relay(Progress):
 
     def note(self, text: str) -> None:
         self.shown.note(text)
+
+
+class Stopwatch(Relay):
+    """Times each stage, from its beginning to that of the next."""
+
+    def __init__(self, shown: Progress, first: str) -> None:
+        super().__init__(shown)
+        self._beginnings = [(first, time.perf_counter())]
+
+    def stage(self, name: str, total: int) -> None:
+        self._beginnings.append((name, time.perf_counter()))
+        super().stage(name, total)
+
+    def laps(self) -> list[tuple[str, float]]:
+        """The stages so far, and their seconds."""
+        marks = [*self._beginnings, ("", time.perf_counter())]
+        return [(name, ended - began) for (name, began), (_, ended) in pairwise(marks)]
 
 
 class LogLines(Progress):

@@ -15,6 +15,8 @@ from distrec.models.scorer import SCORING_ROWS, Scorer
 from distrec.progress import Progress
 from distrec.workers import Workers
 
+SLICES = ("new_user", "new_item", "known")
+
 
 def evaluate_shards(
     scorer: Scorer,
@@ -25,11 +27,11 @@ def evaluate_shards(
     progress: Progress,
     only: Collection[str] = (),
 ) -> dict[str, Figures]:
-    """The figures of each scenario, and of the rows whose user or item really is new.
+    """The figures of each scenario, of the rows whose user or item really is new, and of the other rows.
 
     `only` asks for some scenarios and nothing else. Progress is counted in shards.
     """
-    scenarios, slices = only or SCENARIOS, {} if only else {f"new_{it.side}": it for it in layout.ids}
+    scenarios, slices = only or SCENARIOS, () if only else SLICES
     metrics = {name: metrics_for(task) for name in (*scenarios, *slices)}
     # Sharded tables answer only when all workers ask, so they go in rounds and pad to the same length.
     rounds = [shards[at : at + workers.count] for at in range(0, len(shards), workers.count)]
@@ -41,9 +43,9 @@ def evaluate_shards(
         scored = dict(zip(scenarios, scores[:, : len(rows)], strict=True))
         for name in scenarios:
             metrics[name].add(scored[name], labels, weights, rows.users)
-        for name, field in slices.items():
-            new = rows.codes[:, field.start] == UNKNOWN
-            metrics[name].add(scored["as_is"][new], labels[new], weights[new], rows.users[new])
+        new_user, new_item = (rows.codes[:, field.start] == UNKNOWN for field in layout.ids)
+        for name, some in zip(slices, (new_user, new_item, ~(new_user | new_item)), strict=False):
+            metrics[name].add(scored["as_is"][some], labels[some], weights[some], rows.users[some])
         progress.reached(min(number * workers.count, len(shards)))
     for counted in metrics.values():
         workers.add_up(torch.from_numpy(counted.sums))

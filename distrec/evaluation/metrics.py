@@ -47,7 +47,7 @@ class ClickMetrics:
         self.sums = np.zeros(5 + 2 * _BINS)
 
     def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
-        losses = np.logaddexp(0, scores) - labels * scores
+        losses = log_losses(scores, labels)
         named = users != MISSING
         by_user = _auc_by_user(scores[named], labels[named], weights[named], users[named])
         self.sums[:5] += (
@@ -74,6 +74,15 @@ class ClickMetrics:
             "ne": _ratio(loss, entropy),
             "calibration": _ratio(predicted, clicked),
         }
+
+
+def log_losses(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, scores) - labels * scores
+
+
+def exact_auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float | None:
+    """For rows that are all at hand. On a few thousand, it is much faster than the bins."""
+    return _ratio(*_auc_by_user(scores, labels, weights, np.zeros(len(scores), np.int8)))
 
 
 def _auc_by_user(

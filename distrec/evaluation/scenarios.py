@@ -5,20 +5,33 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from distrec.data.records import Records
-from distrec.features.layout import Layout
+from distrec.features.layout import Field, Layout
 from distrec.hashing import random_bits
 from distrec.sampling.masks import Masks
 
 # The share of user and of item IDs made cold, and the share of their feature values hidden.
 SCENARIOS = {"as_is": (0.0, 0.0), "cold": (0.3, 0.0), "cold_missing": (0.3, 0.1)}
+# The report follows accuracy through these shares of values hidden.
+MISSING_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 
 
 def scenario_codes(layout: Layout, rows: Records, names: Iterable[str]) -> Iterator[np.ndarray]:
     """The rows' codes in each scenario. What a row loses follows from its lot, so all runs meet the same."""
-    groups = {"cold": layout.ids, "missing": layout.given("user", "item")}
-    for name in names:
-        hidden = np.zeros((len(rows), len(layout.fields)), bool)
-        for (purpose, fields), share in zip(groups.items(), SCENARIOS[name], strict=True):
-            if share:
-                Masks([field.index for field in fields], share).draw(random_bits(rows.lots, purpose), hidden)
-        yield layout.hide(rows.codes, hidden) if hidden.any() else rows.codes
+    return (with_gaps(layout, rows.codes, rows.lots, *SCENARIOS[name]) for name in names)
+
+
+def with_gaps(layout: Layout, codes: np.ndarray, lots: np.ndarray, cold: float, missing: float) -> np.ndarray:
+    """The codes with these shares of IDs and of values hidden. A larger share hides the same, and more."""
+    groups = {"cold": (layout.ids, cold), "missing": (layout.given("user", "item"), missing)}
+    hidden = np.zeros((len(codes), len(layout.fields)), bool)
+    for purpose, (fields, share) in groups.items():
+        if share:
+            Masks([field.index for field in fields], share).draw(random_bits(lots, purpose), hidden)
+    return layout.hide(codes, hidden) if hidden.any() else codes
+
+
+def without(layout: Layout, codes: np.ndarray, field: Field) -> np.ndarray:
+    """The codes with one field hidden in every row."""
+    hidden = np.zeros((len(codes), len(layout.fields)), bool)
+    hidden[:, field.index] = True
+    return layout.hide(codes, hidden)

@@ -1,12 +1,157 @@
-"""What a run's report shows of a click or rating model, beyond its figures."""
+"""What a run's report shows of a click or rating model, beyond its figures.
 
+All workers hold the same sample and share out only its scoring, so their number changes nothing.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from distrec.models.scorer import Scorer
+import numpy as np
+import torch
+
+from distrec.data.records import Records
+from distrec.data.shards import Block, first_rows
+from distrec.evaluation.estimates import Sample
+from distrec.evaluation.metrics import exact_auc, log_losses
+from distrec.evaluation.scenarios import MISSING_SHARES, SCENARIOS, with_gaps, without
+from distrec.features.keys import MISSING
+from distrec.features.layout import Field, Layout
+from distrec.models.scorer import SCORING_ROWS, Scorer, probabilities
+from distrec.sampling.relevance import importance
 from distrec.sampling.sampler import Sampler
+from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
 from distrec.workers import Workers
 
+# One row is scored for this many that were trained on, within these bounds.
+ROWS_PER_SCORE, FEWEST_SCORES, MOST_SCORES = 10, 80_000, 4_000_000
+# How those scores are shared out.
+CALIBRATION_SHARE, MISSING_SHARE, FEATURES_SHARE = 0.1, 0.3, 0.6
+FEWEST_ROWS, RELEVANCE_ROWS, CALIBRATION_BINS = 1024, 1024, 10
+# The costs of the most relevant fields are the largest and the noisiest, so these get a sample of their own.
+LEADING_FIELDS = 6
+# Samples are drawn from as many rows as have this many codes: 16 MB.
+POOL_CODES = 1 << 22
+
+Change = Callable[[Records], np.ndarray]
+"""Gives the rows' codes with something hidden."""
+
 
 def row_insights(job: Job, scorer: Scorer, sampler: Sampler, workers: Workers) -> dict[str, Any]:
-    return {}
+    began, prepared = time.perf_counter(), job.prepared
+    found: dict[str, Any] = {"sampling": [sampler.schedule()]}
+    part = next((part for part in ("valid", "test") if prepared.rows(part)), None)
+    if part and len(pool := _pool(prepared.parts[part], prepared.layout)):
+        scores = min(max(_rows_trained(job, workers) // ROWS_PER_SCORE, FEWEST_SCORES), MOST_SCORES)
+        study = Study(scorer, prepared.layout, job.config.task == "click", pool, workers)
+        found |= {
+            "part": part,
+            "calibration": study.calibration(scores * CALIBRATION_SHARE),
+            "missing": study.missing(scores * MISSING_SHARE),
+            "features": study.features(scores * FEATURES_SHARE),
+        }
+    return found | {"seconds": time.perf_counter() - began}
+
+
+@dataclass(frozen=True)
+class Study:
+    """Each measure takes as many of the pool's first rows as its budget of scores allows."""
+
+    scorer: Scorer
+    layout: Layout
+    clicks: bool
+    pool: Records
+    workers: Workers
+
+    def calibration(self, budget: float) -> list[dict[str, Any]]:
+        rows, (scores,) = self._scored([lambda it: it.codes], budget)
+        predicted, bins = probabilities(scores) if self.clicks else scores, []
+        for some in np.array_split(np.argsort(scores), min(CALIBRATION_BINS, len(rows))):
+            sample, labels = _sample(rows[some]), rows.labels[some]
+            means = {"predicted": sample.mean(predicted[some]), "observed": sample.mean(labels)}
+            bins.append({"rows": len(some), **means, "error": sample.error(labels - predicted[some])})
+        return bins
+
+    def missing(self, budget: float) -> dict[str, Any]:
+        """AUC or RMSE as ever more of the values are hidden, and the standard error of its whole change."""
+        names, shares = ("as_is", "cold"), MISSING_SHARES[: None if self.layout.given("user", "item") else 1]
+        changes = [self._gaps(SCENARIOS[name][0], share) for name in names for share in shares]
+        rows, scores = self._scored(changes, budget)
+        accuracy, found = partial(self._accuracy, rows), {"rows": len(rows), "shares": list(shares)}
+        by_name, sample = dict(zip(names, np.split(scores, len(names)), strict=True)), _sample(rows)
+        return found | {
+            "curves": {name: [accuracy(it, slice(None)) for it in own] for name, own in by_name.items()},
+            "error": sample.error_of_change(*(partial(accuracy, it) for it in by_name["as_is"][[0, -1]])),
+        }
+
+    def features(self, budget: float) -> list[dict[str, Any]]:
+        """Each field's relevance, and the share by which log loss or RMSE grows without it."""
+        fields = [*self.layout.ids, *self.layout.given("user", "item", "context")]
+        probe, indexes = self._own(self.pool[:RELEVANCE_ROWS]), [field.index for field in fields]
+        shares = importance(self.scorer, self.layout, probe, self.workers, indexes).tolist()
+        relevance = dict(zip(fields, shares, strict=True))
+        fields.sort(key=relevance.__getitem__, reverse=True)
+        groups = [it for it in (fields[:LEADING_FIELDS], fields[LEADING_FIELDS:]) if it]
+        costs = [it for group in groups for it in self._costs(group, budget / len(groups))]
+        return [it | {"relevance": relevance[field]} for field, it in zip(fields, costs, strict=True)]
+
+    def _costs(self, fields: list[Field], budget: float) -> Iterator[dict[str, Any]]:
+        changes = [lambda it, field=field: without(self.layout, it.codes, field) for field in fields]
+        rows, scores = self._scored([lambda it: it.codes, *changes], budget)
+        sample, (before, *afters) = _sample(rows), self._losses(scores, rows.labels)
+        for field, after in zip(fields, afters, strict=True):
+            cost, error = sample.growth(before, after, 1 if self.clicks else 0.5)
+            named = {"name": field.name, "side": field.side, "kind": field.kind}
+            yield named | {"rows": len(rows), "cost": cost, "error": error}
+
+    def _gaps(self, cold: float, missing: float) -> Change:
+        return lambda rows: with_gaps(self.layout, rows.codes, rows.lots, cold, missing)
+
+    def _losses(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return log_losses(scores, labels) if self.clicks else np.square(scores - labels)
+
+    def _accuracy(self, rows: Records, scores: np.ndarray, some: np.ndarray | slice) -> float | None:
+        labels, weights = rows.labels[some], rows.weights[some].astype(np.float64)
+        if self.clicks:
+            return exact_auc(scores[some], labels, weights)
+        return float(np.average(self._losses(scores[some], labels), weights=weights) ** 0.5)
+
+    def _scored(self, changes: list[Change], budget: float) -> tuple[Records, np.ndarray]:
+        """A sample, and its scores [changes, rows]."""
+        rows = self.pool[: max(int(budget / len(changes)), FEWEST_ROWS)]
+        own = self._own(rows)
+        scores = np.zeros((self.workers.count, len(changes), len(own)))
+        for start in range(0, len(own), SCORING_ROWS):
+            some = own[start : start + SCORING_ROWS]
+            at_once = SCORING_ROWS // len(some)  # Full batches spread the cost of folding.
+            for first in range(0, len(changes), at_once):
+                codes = np.concatenate([change(some) for change in changes[first : first + at_once]])
+                found = self.scorer.score(codes).reshape(-1, len(some))
+                scores[self.workers.rank, first : first + at_once, start : start + len(some)] = found
+        self.workers.add_up(torch.from_numpy(scores))
+        return rows, np.concatenate(scores, axis=1)[:, : len(rows)]
+
+    def _own(self, rows: Records) -> Records:
+        """Sharded tables need as many rows from every worker, so the last shares are padded."""
+        share = -(-len(rows) // self.workers.count)
+        return rows[self.workers.rank * share :][:share].padded(self.layout, share)
+
+
+def _pool(shards: list[Block], layout: Layout) -> Records:
+    """Rows that count, in random order. A held-out shard has the rows of some random users."""
+    rows = first_rows(shards, max(POOL_CODES // layout.width, FEWEST_ROWS))
+    order = np.argsort(rows.lots, kind="stable")
+    return rows[order[rows.weights[order] > 0]]
+
+
+def _sample(rows: Records) -> Sample:
+    return Sample(rows.weights, np.where(rows.users == MISSING, rows.lots, rows.users))
+
+
+def _rows_trained(job: Job, workers: Workers) -> int:
+    """The first worker wrote the position, so it reads it for all."""
+    position = latest_position(job.folder) if workers.rank == 0 else None
+    return int(workers.add_up(torch.tensor(position.rows if position else 0)))

@@ -18,6 +18,7 @@ from distrec.models.ranking.autorec import Columns
 from distrec.progress import Progress
 from distrec.training.job import Job
 from distrec.training.loop import Loop, Report, Step
+from distrec.training.ranking.insights import ranking_insights
 from distrec.training.ranking.shares import read_shares
 from distrec.training.ranking.side_learner import SideLearner
 from distrec.training.ranking.validation import judge
@@ -79,6 +80,7 @@ class AlternatingLoop(Loop):
         popularity = self._best_of(
             POPULARITIES, self.users.all_factors, lambda own, it: own + it * average_user
         )
+        self._lift = (popularity * average_user).numpy()
         if self.workers.rank == 0:
             Calibration(self.confidence, scale, popularity).save(folder)
             for side in self.sides:
@@ -86,7 +88,7 @@ class AlternatingLoop(Loop):
         return {"new_item_scale": scale, "popularity": popularity}
 
     def insights(self) -> dict[str, Any]:
-        return {}
+        return ranking_insights(self.directory, self.users, self.items, self._lift, self.position.rows)
 
     def evaluate(self, part: str, quick: bool = False) -> Report:
         self.progress.stage(f"Ranking for {part} users", 1)

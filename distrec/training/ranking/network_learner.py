@@ -51,7 +51,7 @@ class NetworkLearner:
         initialise(self.tables, self._seed)
         self.optimiser = DenseOptimiser(network, [1 / count for _ in network.parameters()], train, workers)
         self.stages = network.pretraining()
-        self._sampler = Sampler(layout, config.sampling, self._seed)
+        self.sampler = Sampler(layout, config.sampling, self._seed)
         self._counts = {INPUT.format(it.name): self._column_counts(it) for it in network.sources}
         self._chances = {it.name: _chances(it, self._counts[INPUT.format(it.name)]) for it in network.sources}
 
@@ -63,8 +63,8 @@ class NetworkLearner:
         entities, real = self._among_own(batch)
         hidden = np.zeros((len(entities), len(self._layout.fields)), bool)
         if joint_step >= 0:
-            self._sampler.enter_stage(stage_at(joint_step, train.steps, train.epochs), self._importance)
-            hidden = self._sampler.hidden(step, entities.numbers)
+            self.sampler.enter_stage(stage_at(joint_step, train.steps, train.epochs), self._importance)
+            hidden = self.sampler.hidden(step, entities.numbers)
         corruption = Corruption(hidden, self._config.model.dropout, (self._seed, step))
         fed = feed(self.network.sources, self.tables, entities, device, corruption, self._chances)
 
@@ -82,7 +82,7 @@ class NetworkLearner:
         return loss.detach()
 
     def state(self) -> State:
-        return State(self.optimiser.tensors(), {TABLES: self.tables}, samplers={"sampler": self._sampler})
+        return State(self.optimiser.tensors(), {TABLES: self.tables}, samplers={"sampler": self.sampler})
 
     def _among_own(self, numbers: np.ndarray) -> tuple[Entities, bool]:
         """Those that this worker holds. With none, it joins in the step with one that is not real."""

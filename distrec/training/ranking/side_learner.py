@@ -55,6 +55,7 @@ class SideLearner:
             encoder.of_side(side),
             csr_array((len(workers.share_of(self.new)), extra.shape[1])),
         )
+        self.encoder = encoder
         self._own = self._entities(encoder, catalogue, share, extra)
         self._own_new = self._entities(encoder, catalogue, workers.share_of(self.new), no_pairs)
         self.learner: NetworkLearner | None = None
@@ -104,6 +105,22 @@ class SideLearner:
         share, own = self._workers.share_of(rows), self._own if rows is self.trained else self._own_new
         self._encode(self.prior.place, own, rows, self.all_factors[share.start : share.stop])
         self._workers.exchange(self.all_factors, rows)
+
+    def placed(self, codes: np.ndarray) -> np.ndarray:
+        """The factors that new entities with these codes would get. All workers bring the same codes."""
+        rows, factors = range(len(codes)), torch.zeros(len(codes), self.all_factors.shape[1])
+        share = self._workers.share_of(rows)
+        own, no_pairs = slice(share.start, share.stop), csr_array((len(share), self._extra.shape[1]))
+        entries = {source.name: source.entries(codes[own], no_pairs) for source in self.prior.sources}
+        self._encode(self.prior.place, Entities(np.array(share), entries), rows, factors[own])
+        self._workers.exchange(factors, rows)
+        return factors.numpy()
+
+    def pair_counts(self) -> np.ndarray:
+        """Every entity's training pairs."""
+        counts, share = np.zeros(len(self.all_factors), np.int64), self._workers.share_of(self.trained)
+        counts[share.start : share.stop] = np.diff(self._extra.indptr)
+        return self._workers.add_up(torch.from_numpy(counts)).numpy()
 
     @torch.no_grad()
     def _encode(self, function: Callable, own: Entities, rows: range, out: torch.Tensor) -> None:

@@ -30,16 +30,16 @@ def judge(
     vectors = items.all_factors[: items.listed].numpy()
     metrics = RankingMetrics(vectors, len(items.trained), items.foreseen, SLICES[:1] if quick else SLICES)
     share = QUICK_PAIRS / directory.pairs[part] if quick else 1.0
-    for trial in _trials(directory.shard_paths[workers.rank :: workers.count], part, users, items, share):
+    for _, trial in trials(directory.shard_paths[workers.rank :: workers.count], part, users, items, share):
         metrics.add(trial)
     workers.add_up(torch.from_numpy(metrics.sums))
     return metrics.figures()
 
 
-def _trials(
+def trials(
     paths: list[str], part: str, users: SideLearner, items: SideLearner, share: float
-) -> Iterator[Trial]:
-    """The pairs of all earlier parts count as seen."""
+) -> Iterator[tuple[np.ndarray, Trial]]:
+    """Each shard's judged users, and their trial. The pairs of all earlier parts count as seen."""
     for pairs in map_in_threads(read_pairs, paths):
         chosen = pairs.interactions(part)
         chosen = chosen.where(random_shares(chosen.users, "judged") < share)
@@ -52,4 +52,4 @@ def _trials(
                 )
                 for it in (seen, chosen)
             )
-            yield Trial(users.all_factors.numpy()[judged], judged >= len(users.trained), *matrices)
+            yield judged, Trial(users.all_factors.numpy()[judged], judged >= len(users.trained), *matrices)
