@@ -1,6 +1,5 @@
 """From a config to a finished run."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +9,19 @@ from distrec.config import Config, ConfigSource, load_config
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import Sources, find_sources
-from distrec.progress import Progress, show_progress
+from distrec.progress import Progress, Stopwatch, show_progress
+from distrec.report import render_report
 from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
 from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
 from distrec.workflows.run_folder import RunFolder
+from distrec.workflows.timing import STARTING, time_spent
 from distrec.workflows.warm_start import continuing
 from distrec.workflows.watching import watching
+
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -56,25 +59,31 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
             progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
             return metrics
 
+        clock = Stopwatch(progress, STARTING)
         with start_runtime(config, [run.path, *sources.some_paths], progress, search is not None) as task_map:
-            began = time.perf_counter()
+            runtime, clock = clock.laps(), Stopwatch(progress, "Opening files")
             prepared = open_prepared(run.prepared)
             if prepared is None:
                 with run.preparing() as folder:
-                    prepared = prepare(config, sources, folder, task_map, progress)
-            prepare_seconds = time.perf_counter() - began
+                    prepared = prepare(config, sources, folder, task_map, clock)
+            preparing, clock = clock.laps(), Stopwatch(progress, STARTING)
+            prepare_seconds = sum(seconds for _, seconds in preparing)
             sizes = ", ".join(f"{prepared.rows(part):,} {part}" for part in ("train", "valid", "test"))
             unit = "Pairs" if config.task == "ranking" else "Rows"
             progress.note(f"Prepared in {prepare_seconds:.1f} s. {unit}: {sizes}.")
 
             resolved = resolve(config, prepared.size)
             with run.training(resolved, prepared, overwrite) as job:
-                choice = search(job, sources, progress) if search else Choice(job)
-                with watching(choice.job.config, run.curves, run.checkpoints, progress) as watch:
+                choice = search(job, sources, clock) if search else Choice(job)
+                searching, clock = clock.laps(), Stopwatch(progress, STARTING)
+                with watching(choice.job.config, run.curves, run.checkpoints, clock) as watch:
                     metrics = watch.metrics = run_job(choice.job, watch) | choice.metrics
                     for entry in metrics["train"]["history"] if search else ():  # Trials draw no curves.
                         watch.curves(entry["epoch"], curve_points(entry))
                     metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
-                    run.finish(job, choice.job, metrics, choice.files)
+                    metrics["time"] = time_spent(preparing, runtime + searching + clock.laps(), metrics)
+                    files = choice.files | {REPORT: render_report(choice.job.config, metrics)}
+                    run.finish(job, choice.job, metrics, files)
         progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
+        progress.note(f"Its report is {run.path}/{REPORT}.")
     return metrics
