@@ -8,7 +8,8 @@ from distrec.report.features import judged_fields
 from distrec.report.newcomers import slices
 from distrec.report.run import PART_NAMES, Run, counted, shown
 
-FEW = 100
+# Under this many rows, or users or their choices, a figure comes with a warning.
+FEW_ROWS, FEW_USERS = 1000, 100
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def _newcomers(run: Run, side: str) -> Finding | None:
         return _new_items_found(run.insights.get("by_popularity", []))
     against = "" if known is None else f", against {known:.4f} for known ones"
     where = f"for {counted(count, 'new user')}" if run.ranks else f"on {counted(count, 'row')} of new {side}s"
-    return Finding(topic, shown(new[run.metric]), f"{run.metric_name} {where}{against}.{_doubt(count)}")
+    doubt = _doubt(count, FEW_USERS if run.ranks else FEW_ROWS)
+    return Finding(topic, shown(new[run.metric]), f"{run.metric_name} {where}{against}.{doubt}")
 
 
 def _new_items_found(groups: list[dict[str, Any]]) -> Finding | None:
@@ -61,12 +63,12 @@ def _new_items_found(groups: list[dict[str, Any]]) -> Finding | None:
     new, *known = groups
     rate = fmean([it["mean"] for it in known], [it["rows"] for it in known])
     words = f"Of {counted(new['rows'], 'choice')} of new items, the share that was in the user's top 100"
-    words += f", against {rate:.1%} for known items.{_doubt(new['rows'])}"
+    words += f", against {rate:.1%} for known items.{_doubt(new['rows'], FEW_USERS)}"
     return Finding("A new item", f"{new['mean']:.1%}", words)
 
 
-def _doubt(count: int) -> str:
-    return " That is too few to rely on." * (count < FEW)
+def _doubt(count: int, few: int) -> str:
+    return " So few give a rough figure." * (count < few)
 
 
 def _missing(run: Run) -> Finding | None:
