@@ -14,7 +14,7 @@ from distrec.data.labels import Labels
 from distrec.data.learnt import lowest_marks, row_marks
 from distrec.data.passes import PartPiece
 from distrec.data.reading import map_piece
-from distrec.data.records import TAIL, Records
+from distrec.data.records import TAIL, Records, lots_of
 from distrec.data.shards import Block, Dealing, spill_records, write_shard
 from distrec.data.sources import id_columns, input_columns, target_columns
 from distrec.data.spills import SPILL_BYTES, Spill
@@ -25,7 +25,7 @@ from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features.encoder import Encoder
 from distrec.features.layout import UNKNOWN
 from distrec.features.values import Values
-from distrec.hashing import random_bits, random_shares
+from distrec.hashing import random_shares
 
 
 @dataclass(frozen=True)
@@ -165,9 +165,8 @@ class _Encoding:
             parts["train"] = training & (
                 (labels == 1) | (random_shares(numbers, "negatives") < config.data.keep_negatives)
             )
-        lots = random_bits(numbers, "shuffle") >> np.uint64(32)
         records = Records.pack(
-            self.encoder.encode(values, left_out), labels, weights, lots, values[config.user.id]
+            self.encoder.encode(values, left_out), labels, weights, lots_of(numbers), values[config.user.id]
         )
         return {
             part: records if own.all() else records[np.flatnonzero(own)]

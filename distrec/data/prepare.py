@@ -114,7 +114,8 @@ def _changes(survey: Survey, sources: Sources, earlier: Earlier, fitted: Fitted)
         survey.progress.note(str(it))
     return {
         "from": earlier.path,
-        "runs": earlier.lineage.runs + sources.learns,
+        "runs": earlier.lineage.runs,
+        "learns": sources.learns,
         "earlier_rows": earlier.lineage.rows,
         "carried_rows": carried,
         "skipped_files": sources.skipped,

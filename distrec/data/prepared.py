@@ -70,8 +70,7 @@ class Prepared:
         size = Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
         if not self.earlier:
             return size
-        lineage = self.earlier.lineage
-        return replace(size, earlier_rows=lineage.rows, learns=self.changes["runs"] > lineage.runs)
+        return replace(size, earlier_rows=self.earlier.lineage.rows, learns=self.changes["learns"])
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows have used each row of its table, over all runs."""

@@ -6,9 +6,14 @@ from typing import Self
 import numpy as np
 
 from distrec.features.layout import Layout
+from distrec.hashing import random_bits
 
 # After the codes: the label, the weight, the lot, and the two halves of the user's key.
 TAIL = 5
+
+
+def lots_of(row_numbers: np.ndarray) -> np.ndarray:
+    return random_bits(row_numbers, "shuffle") >> np.uint64(32)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distrec.evaluation.metrics import metrics_for
+from distrec.evaluation.metrics import log_losses, metrics_for
 from distrec.evaluation.ranking import NAMES
 from distrec.features.keys import MISSING
 from distrec.hashing import random_bits
@@ -44,7 +44,7 @@ class GroupedRows:
         if not self.finite:
             return
         self._whole.add(scores, labels, weights, np.full(len(scores), MISSING))  # GAUC is not compared.
-        losses = np.logaddexp(0, scores) - labels * scores if self._clicks else (scores - labels) ** 2
+        losses = log_losses(scores, labels) if self._clicks else (scores - labels) ** 2
         self._weights += np.bincount(groups, weights, GROUPS)
         self._losses += np.bincount(groups, weights * losses, GROUPS)
         if self._clicks:

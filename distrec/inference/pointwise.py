@@ -52,7 +52,7 @@ class PointwiseModel(TrainedModel):
         return Encoded(codes, {it.name: int((codes[:, it.start] == UNKNOWN).sum()) for it in columns})
 
     def score(self, inputs: np.ndarray) -> np.ndarray:
-        return self.reported(self._outputs(inputs))
+        return self.reported(self.outputs(inputs))
 
     def represent(self, side: str, rows: pa.Table, fresh: Fresh | None = None) -> np.ndarray:
         """Codes of the full width. A user's row also brings the context, which is else unknown."""
@@ -68,7 +68,7 @@ class PointwiseModel(TrainedModel):
         for field in layout.fields:
             if field.parents:
                 codes[:, field.slots] = self.encoder.derived(field, codes).reshape(len(codes), field.width)
-        return self._outputs(codes).astype(np.float32).reshape(len(users), len(items))
+        return self.outputs(codes).astype(np.float32).reshape(len(users), len(items))
 
     def reported(self, scores: np.ndarray) -> np.ndarray:
         return probabilities(scores) if self.config.task == "click" else scores
@@ -77,6 +77,6 @@ class PointwiseModel(TrainedModel):
     def _all_items(self) -> np.ndarray:
         return super().all_items()
 
-    def _outputs(self, codes: np.ndarray) -> np.ndarray:
+    def outputs(self, codes: np.ndarray) -> np.ndarray:
         batches = (codes[start : start + SCORING_ROWS] for start in range(0, len(codes), SCORING_ROWS))
         return np.concatenate([self.scorer.score(batch) for batch in batches])

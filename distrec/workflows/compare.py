@@ -15,6 +15,7 @@ from distrec.inference.bundle import load
 from distrec.progress import show_progress
 from distrec.workflows.compare_rankings import sum_rankings
 from distrec.workflows.compare_rows import sum_rows
+from distrec.workflows.evaluate import refuse_exclusions
 from distrec.workflows.predict import files_to_score
 from distrec.workflows.recommend import Paths
 
@@ -42,8 +43,7 @@ def compare(
     models: list[Any] = [load(run), load(other_run)]
     config, other = (model.config for model in models)
     _check_comparable(config, other)
-    if exclude and config.task != "ranking":
-        raise InputError(f"Only ranking leaves pairs out. A {config.task} model is judged on every row.")
+    refuse_exclusions(config, exclude)
     for model, rival in ((models[1], config), (models[0], other)):
         own = [name for name in absent if name in model.config.features or name not in rival.features]
         files = files_to_score(model, data, own)

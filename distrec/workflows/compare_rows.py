@@ -8,20 +8,19 @@ import pyarrow as pa
 from distrec.config.inputs import Context
 from distrec.data.files import File
 from distrec.data.reading import map_piece
-from distrec.data.records import Records
+from distrec.data.records import lots_of
 from distrec.data.sources import input_columns, target_columns
 from distrec.data.survey import Survey
 from distrec.data.targets import read_labels, read_weights
 from distrec.data.tasks import map_in_threads
 from distrec.evaluation.grouped import GroupedRows, groups_of
-from distrec.evaluation.scenarios import SCENARIOS, scenario_codes
+from distrec.evaluation.scenarios import SCENARIOS, with_gaps
 from distrec.evaluation.verdict import Slices
 from distrec.features.layout import UNKNOWN, Layout
 from distrec.features.values import id_keys
-from distrec.hashing import random_bits
 from distrec.inference.pointwise import PointwiseModel
-from distrec.models.scorer import SCORING_ROWS
 from distrec.progress import Progress
+from distrec.workflows.evaluate import share_of_negatives
 
 NEW = ("new_user", "new_item")
 
@@ -32,9 +31,7 @@ def sum_rows(models: Sequence[PointwiseModel], files: list[File], folder: str, p
     context = Context(features=models[1].config.features | config.context.features)
     both = config.model_copy(update={"context": context})
     survey = Survey(both, {"test": files}, folder, map_in_threads, progress)
-    negatives = config.data.logged_negatives.get("test", 1)
-    if set(config.data.logged_negatives) - {"test"}:
-        progress.note(f"These rows are taken to have {negatives:.0%} of their negatives.")
+    negatives = share_of_negatives(config, progress)
     slices = {name: [GroupedRows(config.task) for _ in models] for name in (*SCENARIOS, *NEW)}
 
     def add(rows: pa.Table, numbers: np.ndarray) -> int:
@@ -69,12 +66,9 @@ def _shared_layout(layouts: list[Layout]) -> Layout:
 
 def _losses(shared: Layout, numbers: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
     """By scenario and column, the rows that lose it. The lots are those that `evaluate` draws."""
-    lots, unused = random_bits(numbers, "shuffle") >> np.uint64(32), np.zeros(len(numbers))
-    all_known = Records.pack(np.ones((len(numbers), shared.width)), unused, unused, lots, unused)
-    return {
-        scenario: {field.name: codes[:, field.start] == UNKNOWN for field in shared.fields}
-        for scenario, codes in zip(SCENARIOS, scenario_codes(shared, all_known, SCENARIOS), strict=True)
-    }
+    known, lots = np.ones((len(numbers), shared.width), np.int32), lots_of(numbers)
+    lost = {name: with_gaps(shared, known, lots, *shares) == UNKNOWN for name, shares in SCENARIOS.items()}
+    return {name: {field.name: own[:, field.start] for field in shared.fields} for name, own in lost.items()}
 
 
 def _new_ids(model: PointwiseModel, codes: np.ndarray) -> np.ndarray:
@@ -84,5 +78,4 @@ def _new_ids(model: PointwiseModel, codes: np.ndarray) -> np.ndarray:
 def _score(model: PointwiseModel, codes: np.ndarray, lost: dict[str, np.ndarray]) -> np.ndarray:
     layout, kept = model.encoder.layout, np.zeros(len(codes), bool)
     codes = layout.hide(codes, np.stack([lost.get(field.name, kept) for field in layout.fields], axis=1))
-    starts = range(0, len(codes), SCORING_ROWS)
-    return np.concatenate([model.scorer.score(codes[at : at + SCORING_ROWS]) for at in starts])
+    return model.outputs(codes)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from distrec import storage
+from distrec.config import Config
 from distrec.data.cataloguing import write_directory
 from distrec.data.dialect import Dialect
 from distrec.data.encoding import write_shards
@@ -24,7 +25,7 @@ from distrec.inference.factorised import FactorisedModel
 from distrec.inference.pointwise import PointwiseModel
 from distrec.inference.recommender import Recommender
 from distrec.inference.request import Request
-from distrec.progress import show_progress
+from distrec.progress import Progress, show_progress
 from distrec.workers import Workers
 from distrec.workflows.predict import files_to_score
 from distrec.workflows.recommend import Paths, files_with, rows_of
@@ -52,8 +53,7 @@ def evaluate(
     )
     config, files = model.config, files_to_score(model, data, absent, dialect)
     require_columns(files, target_columns(config))
-    if exclude and config.task != "ranking":
-        raise InputError(f"Only ranking leaves pairs out. A {config.task} model is judged on every row.")
+    refuse_exclusions(config, exclude)
     with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
         survey = Survey(config, {"test": files}, folder, map_in_threads, progress)
         if isinstance(model, PointwiseModel):
@@ -65,11 +65,21 @@ def evaluate(
         return _judge_pairs(model, survey, Recommender(model, Request.of(config, 1, left_out, [], None)))
 
 
+def share_of_negatives(config: Config, progress: Progress) -> float:
+    share = config.data.logged_negatives.get("test", 1)
+    if set(config.data.logged_negatives) - {"test"}:
+        progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
+    return share
+
+
+def refuse_exclusions(config: Config, exclude: Paths) -> None:
+    if exclude and config.task != "ranking":
+        raise InputError(f"Only ranking leaves pairs out. A {config.task} model is judged on every row.")
+
+
 def _judge_rows(model: PointwiseModel, survey: Survey) -> dict[str, Figures]:
     config, progress = model.config, survey.progress
-    if set(config.data.logged_negatives) - {"test"}:
-        share = config.data.logged_negatives.get("test", 1)
-        progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
+    share_of_negatives(config, progress)
     shards = write_shards(survey, model.encoder).parts["test"]
     progress.stage("Scoring", len(shards))
     return evaluate_shards(model.scorer, model.encoder.layout, config.task, shards, Workers(), progress)

@@ -12,13 +12,13 @@ from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, Stopwatch, show_progress
 from distrec.report import render_report
 from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime
+from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
 from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
 from distrec.workflows.run_folder import RunFolder
 from distrec.workflows.timing import STARTING, time_spent
-from distrec.workflows.warm_start import continuing
 from distrec.workflows.watching import watching
 
 REPORT = "report.html"
