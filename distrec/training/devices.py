@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from distrec.models.blocks.batch import to_device
+from distrec.threads import MOST_THREADS
 
 Step = Callable[[list[torch.Tensor]], torch.Tensor]
 Shapes = tuple[tuple[tuple[int, ...], torch.dtype], ...]
@@ -28,10 +29,8 @@ class Device(Protocol):
 
 
 class Cpu:
-    feeders = 0
-
-    def __init__(self, step: Step) -> None:
-        self._step = step
+    def __init__(self, step: Step, feed_ahead: bool) -> None:
+        self._step, self.feeders = step, int(feed_ahead)
 
     def send(self, arrays: list[np.ndarray]) -> list[torch.Tensor]:
         return [to_device(array, torch.device("cpu")) for array in arrays]
@@ -54,8 +53,9 @@ class Gpu:
     recorded as a CUDA graph, and launched as one. Nothing here makes the host wait for the GPU.
     """
 
-    def __init__(self, step: Step, device: torch.device, feeders: int, replay: bool) -> None:
-        self._step, self._device, self.feeders, self._replay = step, device, feeders, replay
+    def __init__(self, step: Step, device: torch.device, replay: bool) -> None:
+        self._step, self._device, self._replay = step, device, replay
+        self.feeders = min(torch.get_num_threads(), MOST_THREADS)
         self._transfers, self._rehearsals = torch.cuda.Stream(device), Counter[Shapes]()
         self._recordings: dict[Shapes, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
         self._pool = torch.cuda.graph_pool_handle()

@@ -1,7 +1,5 @@
 """Dropout masks and random vectors that do not depend on how a batch is divided among workers."""
 
-from collections.abc import Callable
-
 import torch
 
 from distrec.hashing import seed_of
@@ -9,40 +7,47 @@ from distrec.hashing import seed_of
 _PERIOD = 262_147  # A prime, so that rows of any width start at every place in turn.
 
 
-class Noise:
-    """Each draw is a slice of numbers made once, from a place fixed by the step and the row.
+class NoiseBank:
+    """Numbers that are made once. Each draw is a stretch of them, from a place fixed by the step and the row.
 
     Rows are shuffled, so this is as good as fresh draws, which on a CPU would cost more than the model.
     """
 
-    def __init__(self, seed: int, first_position: int, device: torch.device) -> None:
+    def __init__(self, seed: int, device: torch.device) -> None:
         random = torch.Generator().manual_seed(seed_of("noise", seed))
         self._uniform = ((torch.randperm(_PERIOD, generator=random) + 0.5) / _PERIOD).to(device)
-        self._seed, self._first_position = seed, first_position
-        self._banks: dict[float | None, torch.Tensor] = {}
-        self.begin(torch.tensor(self.lot(0)))
+        self._seed, self._shaped = seed, dict[float | None, torch.Tensor]()
 
     def lot(self, step: int) -> int:
         return 1 + seed_of("draw", self._seed, step) % (_PERIOD - 1)
 
-    def begin(self, lot: torch.Tensor) -> None:
-        """The step's lot is on the device, so that a recorded step can be replayed with another."""
-        self._lot, self._draws = lot.long(), 0
+    def at(self, lot: torch.Tensor, first_position: int) -> "Noise":
+        """On a GPU the step's lot stays there, so that a recorded step can be replayed with another."""
+        return Noise(self, int(lot) if lot.is_cpu else lot.long().view(1), first_position)
+
+    def stretch(self, rate: float | None, place: int | torch.Tensor, count: int) -> torch.Tensor:
+        """Of a dropout mask or, with no rate, of normal numbers."""
+        numbers, uniform = self._shaped.get(rate), self._uniform
+        if numbers is None or len(numbers) < _PERIOD + count:
+            shaped = torch.special.ndtri(uniform) if rate is None else (uniform >= rate) / (1 - rate)
+            numbers = self._shaped[rate] = shaped.repeat(2 + count // _PERIOD)
+        return numbers.unfold(0, count, 1)[place]
+
+
+class Noise:
+    """The draws of one step, for the rows from one position of the global batch on."""
+
+    def __init__(self, bank: NoiseBank, lot: int | torch.Tensor, first_position: int) -> None:
+        self._bank, self._lot, self._first_position, self._draws = bank, lot, first_position, 0
 
     def dropout_mask(self, like: torch.Tensor, rate: float) -> torch.Tensor:
-        return self._draw(like, rate, lambda uniform: (uniform >= rate) / (1 - rate))
+        return self._draw(like, rate)
 
     def normal(self, like: torch.Tensor) -> torch.Tensor:
-        return self._draw(like, None, torch.special.ndtri)
+        return self._draw(like, None)
 
-    def _draw(
-        self, like: torch.Tensor, key: float | None, shape: Callable[[torch.Tensor], torch.Tensor]
-    ) -> torch.Tensor:
-        count = like.numel()
-        if len(self._banks.get(key, ())) < _PERIOD + count:
-            self._banks[key] = shape(self._uniform).repeat(2 + count // _PERIOD)
+    def _draw(self, like: torch.Tensor, rate: float | None) -> torch.Tensor:
         self._draws += 1
-        bank, offset = self._banks[key], self._first_position * (count // len(like))
-        place = (self._lot * (1 + seed_of("stride", self._draws) % (_PERIOD - 1)) + offset) % _PERIOD
-        drawn = bank[int(place) :][:count] if bank.is_cpu else bank.unfold(0, count, 1)[place.view(1)]
-        return drawn.view(like.shape)
+        stride, count = 1 + seed_of("stride", self._draws) % (_PERIOD - 1), like.numel()
+        place = (self._lot * stride + self._first_position * (count // len(like))) % _PERIOD
+        return self._bank.stretch(rate, place, count).view(like.shape)
