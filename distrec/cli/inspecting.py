@@ -1,5 +1,40 @@
 """The commands that look at data without training on it."""
 
+from typing import Annotated
+
 import typer
 
+import distrec
+from distrec.cli.arguments import ConfigFile, Overrides, Overwrite
+
 app = typer.Typer()
+
+Table = Annotated[str | None, typer.Option(metavar="PATH", help="A side table with the ID and features.")]
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(help="A file, folder or glob: the log, and any side tables.")],
+    user: Annotated[str, typer.Option(metavar="COL", help="The user's ID.")],
+    item: Annotated[str, typer.Option(metavar="COL", help="The item's ID.")],
+    label: Annotated[str | None, typer.Option(metavar="COL", help="What to predict; none to rank.")] = None,
+    user_table: Table = None,
+    item_table: Table = None,
+    separator: Annotated[str | None, typer.Option(help="What separates the cells of text files.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The encoding of text files.")] = None,
+) -> None:
+    """Print a drafted config for a log."""
+    tables = {"user_table": user_table, "item_table": item_table}
+    draft = distrec.init(
+        data, user=user, item=item, label=label, separator=separator, encoding=encoding, **tables
+    )
+    typer.echo(draft.encode(), nl=False)  # A config is UTF-8, whatever the terminal is.
+
+
+@app.command()
+def check(config: ConfigFile, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
+    """Say what training would meet, without training. Exit with 2 if it would be stopped."""
+    report = distrec.check(config, *overrides or (), overwrite=overwrite)
+    print(report)
+    if report.problems:
+        raise typer.Exit(2)

@@ -9,9 +9,10 @@ from torch import nn
 
 from distrec.config import Config
 from distrec.data.batches import LANES
-from distrec.data.prepared import Prepared
+from distrec.data.prepared import Prepared, Size
 from distrec.embeddings.tables import TableSpec
 from distrec.errors import InputError
+from distrec.features.layout import Layout
 from distrec.models import build_model
 from distrec.models.ranking import OTHER_SIDE, build_side
 
@@ -34,24 +35,26 @@ class MemoryPlan:
 
     @classmethod
     def of(cls, config: Config, prepared: Prepared) -> "MemoryPlan":
-        workers, layout, size = (
-            config.cluster.workers if config.cluster else 1,
-            prepared.layout,
-            prepared.size,
-        )
+        sides = config.entities if config.task == "ranking" else ()
+        listed = {side: len(prepared.directory.catalogue(side)) for side in sides}
+        return cls.for_size(config, prepared.layout, prepared.size, listed)
+
+    @classmethod
+    def for_size(cls, config: Config, layout: Layout, size: Size, listed: dict[str, int]) -> "MemoryPlan":
+        """`listed` is, for ranking, each side's entities with or without training rows."""
+        workers = config.cluster.workers if config.cluster else 1
         on_gpus = config.cluster.gpu if config.cluster else config.train.device == "cuda"
         models: list[nn.Module] = []
         tables: dict[str, TableSpec] = {}
         if config.task == "ranking":
-            counts = prepared.directory.trained
+            counts = {"user": size.users, "item": size.items}
             on_host = (
                 40.0 * size.rows / workers
             )  # Both sides' rows, as the solver and the encoders read them.
             for side, other in OTHER_SIDE.items():
                 models.append(prior := build_side(config, layout, side, counts[other]))
                 tables |= {f"{side} {spec.field.name}": spec for spec in prior.specs}
-                entities = len(prepared.directory.catalogue(side))
-                on_host += entities * (16 * config.model.dim + 8 * layout.of_side(side).width / workers)
+                on_host += listed[side] * (16 * config.model.dim + 8 * layout.of_side(side).width / workers)
             batch = 64.0 * config.train.batch_size * 1024 / workers
         else:
             models.append(model := build_model(layout, config.model))

@@ -1,0 +1,162 @@
+"""Going through what preparing would do, on a sample, and noting all that it would meet."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distrec.config import Config
+from distrec.data.files import File
+from distrec.data.prepared import Labels
+from distrec.data.pretrained import VECTOR_COLUMN
+from distrec.data.sources import Sources, id_columns, load_side_tables
+from distrec.errors import InputError
+from distrec.features.columns import as_vectors, naming
+from distrec.features.keys import MISSING
+from distrec.features.values import SideTable
+from distrec.features.vectors import known_vectors
+from distrec.inspection import figures
+from distrec.inspection.audit import Audit, unreadable
+from distrec.inspection.cells import cell_keys, distinct_keys
+from distrec.inspection.footers import drift, read_footers
+from distrec.inspection.forecast import Forecast
+from distrec.inspection.headers import needed_columns, readable_sources
+from distrec.inspection.leaks import LeakFinder
+from distrec.inspection.owners import Owners
+from distrec.inspection.problems import Problems
+from distrec.inspection.rehearsal import Part, rehearse
+from distrec.inspection.report import Report
+from distrec.inspection.sample import Sample, draw_sample
+
+
+class Checker:
+    def __init__(self, config: Config, problems: Problems, report: Report) -> None:
+        self.config, self.problems, self.report = config, problems, report
+        self.side_tables: dict[str, SideTable] = {}
+
+    def run(self) -> Forecast | None:
+        """There is no forecast if the training rows' IDs, labels or times cannot be read."""
+        config, sources = self.config, readable_sources(self.config, self.problems)
+        samples = {}
+        for part, files in sources.parts.items():
+            with self.problems.noting():
+                samples[part] = self._audit_part(part, files)
+        for side, files in sources.side_tables.items():
+            with self.problems.noting():
+                self._load_table(side, files)
+        for side, files in sources.vectors.items():
+            with self.problems.noting():
+                self._check_vectors(side, files)
+        samples = {part: usable for part, it in samples.items() if len(usable := self._usable(part, it))}
+        if "train" not in samples:
+            return None
+        parts = rehearse(config, samples, self.side_tables)
+        rows, whole = parts["train"], samples["train"].is_whole
+        self.report.tables["Split"] = figures.split_rows(config, parts, samples)
+        if not all(it.is_whole for it in samples.values()):
+            self.report.notes.append(
+                "~ marks an estimate from a sample, and < one that errs on the high side."
+            )
+        self._check_coverage(rows, whole)
+        forecast = Forecast.of(config, rows, self.side_tables)
+        self.report.tables["Columns"] = figures.column_rows(config, rows, forecast)
+        if config.task != "ranking":
+            self._check_labels(parts, whole)
+            self._warn_of_columns(rows)
+        return forecast
+
+    def _audit(
+        self, role: str, audit: Audit, files: list[File], columns: list[str], targets: list[str]
+    ) -> Sample:
+        footers = read_footers(files, columns, targets)
+        sample = audit.run(columns, footers)
+        self.report.tables.setdefault("Files", []).append(figures.file_row(role, files, sample))
+        self.report.warnings += [f"{role}: {it}" for it in drift(footers, columns)]
+        return sample
+
+    def _audit_part(self, part: str, files: list[File]) -> Sample:
+        needed = needed_columns(self.config, part)
+        targets = [name for name in needed if name not in id_columns(self.config)]
+        audit = Audit(self.config, files, targets, self.problems)
+        sample = self._audit(part, audit, files, [*needed, *self.config.features], targets)
+        if sample.counted and not sample.total:
+            raise InputError(f"There are no rows in {files[0].path}{' or beside it' * (len(files) > 1)}.")
+        if part == "train" and sample.counted and audit.labels.weight and not sample.is_whole:
+            with self.problems.noting():
+                audit.labels.check_learnable(self.config)
+        return sample
+
+    def _load_table(self, side: str, files: list[File]) -> None:
+        """Whole, as training does, since an ID's two rows can be anywhere."""
+        entity = self.config.entities[side]
+        audit = Audit(self.config, files, [], self.problems)
+        self._audit(f"{side}.table", audit, files, [entity.id, *entity.features], [])
+        if all(file.has(entity.id) for file in files) and unreadable(entity.id) not in self.problems:
+            readable = {
+                name: it for name, it in entity.features.items() if unreadable(name) not in self.problems
+            }
+            config = self.config.model_copy(update={side: entity.model_copy(update={"features": readable})})
+            self.side_tables |= load_side_tables(config, Sources({}, {side: files}, {}))[0]
+
+    def _check_vectors(self, side: str, files: list[File]) -> None:
+        sample = draw_sample(files, [VECTOR_COLUMN], self.config, self.problems)
+        self.report.tables.setdefault("Files", []).append(figures.file_row(f"{side}.vectors", files, sample))
+        for stretch in sample.stretches:
+            if VECTOR_COLUMN in stretch.rows.column_names:
+                with naming(f"{stretch.place.file.path}: column {VECTOR_COLUMN!r}"):
+                    vectors = known_vectors(as_vectors(stretch.rows[VECTOR_COLUMN], ","))[1]
+                    if len(vectors) and (
+                        vectors.shape[1] != self.config.model.dim or not np.isfinite(vectors).all()
+                    ):
+                        raise InputError(
+                            f"must hold {self.config.model.dim} finite numbers, as model.dim says."
+                        )
+
+    def _usable(self, part: str, sample: Sample) -> Sample:
+        """Without the files and columns that were found wanting, so that the rest can still be judged."""
+        needed, stretches = needed_columns(self.config, part), []
+        for it in sample.stretches:
+            names = [name for name in it.rows.column_names if unreadable(name) not in self.problems]
+            if set(needed) <= set(names):
+                stretches.append(replace(it, rows=it.rows.select(names)))
+        return replace(sample, stretches=stretches)
+
+    def _check_coverage(self, rows: Part, whole: bool) -> None:
+        for side, table in self.side_tables.items():
+            name = self.config.entities[side].id
+            keys = rows.values[name]
+            self.report.tables.setdefault("Side table has", []).append(
+                figures.coverage_row(side, table, keys, whole)
+            )
+            if (keys != MISSING).any() and (table.index.find(keys) < 0).all():
+                with self.problems.noting():
+                    raise InputError(
+                        f"{side}.table has none of the training rows' {name} values. Are they written alike?"
+                    )
+
+    def _check_labels(self, parts: dict[str, Part], whole: bool) -> None:
+        if whole:
+            with self.problems.noting():
+                Labels.of(parts["train"].labels, parts["train"].weights).check_learnable(self.config)
+        for name, part in parts.items():
+            if len(np.unique(part.labels)) == 1 and not (
+                whole and name == "train" and self.config.task == "click"
+            ):
+                self.report.warnings.append(
+                    f"The label is {part.labels[0]:g} in all the {name} rows that were sampled."
+                )
+
+    def _warn_of_columns(self, rows: Part) -> None:
+        ids = {side: rows.values[entity.id] for side, entity in self.config.entities.items()}
+        owners, leaks = Owners(ids), LeakFinder(rows.labels, ids["item"])
+        stored = {name for it in self.side_tables.values() for name in it.table.column_names}
+        for name in self.config.features:
+            values = rows.values[name]
+            counts = distinct_keys(cell_keys(values))[1]
+            if leak := leaks.judge(name, values, name in stored or bool(owners.of(values))):
+                verb = "gives" if leak.sure else "may give"
+                self.report.warnings.append(f"{name!r} {verb} the label away: {leak.evidence}.")
+            elif list(counts) == [len(rows)] or not (len(counts) or self.problems.messages):
+                state = "constant" if len(counts) else "missing"
+                self.report.warnings.append(
+                    f"{name!r} is {state} in all the training rows that were sampled."
+                )

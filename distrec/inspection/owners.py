@@ -1,0 +1,67 @@
+"""Whether a column of the log describes the user, the item or neither."""
+
+import numpy as np
+
+from distrec.features.keys import MISSING
+from distrec.features.values import Values
+from distrec.hashing import random_bits
+from distrec.inspection import names
+from distrec.inspection.cells import cell_keys, is_numbers
+
+STEADY = 0.9
+FEWEST_CHANGES, FEWEST_PAIRS, MOST_PAIRS = 5, 50, 50_000
+
+
+class Owners:
+    """A column is a side's if two rows with one ID differ far less in it than two other rows do."""
+
+    def __init__(self, ids: dict[str, np.ndarray]) -> None:
+        self._pairs = {
+            "user": _pairs_of(ids["user"], ids["item"]),
+            "item": _pairs_of(ids["item"], ids["user"]),
+        }
+
+    @property
+    def unrepeated(self) -> list[str]:
+        """The sides whose IDs come again too seldom to tell."""
+        return [side for side, (rows, _) in self._pairs.items() if len(rows) < FEWEST_PAIRS]
+
+    def of(self, values: Values) -> str | None:
+        """By the values alone. A number may drift a little, as a count of followers does."""
+        keys, steadiness = cell_keys(values), {}
+        levels = np.searchsorted(np.sort(values), values) / len(keys) if is_numbers(values) else None
+        for side, (rows, others) in self._pairs.items():
+            known = (keys[rows] != MISSING) & (keys[others] != MISSING)
+            rows, others = rows[known], others[known]
+            strangers = np.roll(others, len(others) // 2)
+            changes, by_chance = (keys[rows] != keys[others]).sum(), (keys[rows] != keys[strangers]).sum()
+            if by_chance >= FEWEST_CHANGES:
+                if levels is not None:
+                    changes, by_chance = (
+                        np.abs(levels[rows] - levels[it]).sum() for it in (others, strangers)
+                    )
+                steadiness[side] = 1 - changes / by_chance
+        return max(
+            (it for it in steadiness if steadiness[it] >= STEADY), key=steadiness.__getitem__, default=None
+        )
+
+
+def named_side(name: str, id_names: dict[str, str]) -> str | None:
+    """The side that a name begins with, as `user_age` does, or `video_length` beside `video_id`."""
+    starts = {side: names.words_of(it)[:1] for side, it in id_names.items()}
+    for side, words in names.SIDES.items():
+        own = starts[side] if starts["user"] != starts["item"] else []
+        if set(names.words_of(name)[:1]) & {*words.split(), *own}:
+            return side
+    return None
+
+
+def _pairs_of(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Random pairs of rows with one ID. A row that was logged twice proves nothing, so the other differs."""
+    order = np.lexsort((random_bits(np.arange(len(own)), "pairs"), random_bits(own, "pairs")))
+    rows, others = order[:-1], order[1:]
+    paired = np.flatnonzero(
+        (own[rows] == own[others]) & (own[rows] != MISSING) & (other[rows] != other[others])
+    )
+    paired = paired[:: 1 + len(paired) // MOST_PAIRS]
+    return rows[paired], others[paired]

@@ -1,0 +1,88 @@
+"""What a sample says about one column, and the line of the draft that follows from it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from distrec.config import Feature
+from distrec.errors import InputError
+from distrec.features.columns import naming
+from distrec.features.keys import MISSING
+from distrec.features.values import Values, feature_values
+from distrec.inspection import names
+from distrec.inspection.cells import cell_keys, distinct_keys
+from distrec.inspection.draft import Line
+from distrec.inspection.kinds import FEW_VALUES, guess_kind, is_written_date, times_in
+from distrec.inspection.leaks import Leak
+from distrec.inspection.sample import Sample
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    feature: Feature
+    doubt: str
+    values: Values
+    keys: np.ndarray
+    distinct: int
+    times: np.ndarray | None
+    written_date: bool
+    owner: str | None = None
+    leak: Leak | None = None
+
+    @classmethod
+    def of(cls, name: str, sample: Sample, item_keys: np.ndarray) -> "Profile":
+        with naming("it"):
+            column = sample.column(name)
+            guess = guess_kind(name, column, item_keys)
+        values = feature_values(name, guess.feature, column)
+        keys, times = cell_keys(values), times_in(name, column)
+        distinct = len(distinct_keys(keys)[0])
+        return cls(name, guess.feature, guess.doubt, values, keys, distinct, times, is_written_date(column))
+
+    @property
+    def given(self) -> int:
+        return int((self.keys != MISSING).sum())
+
+    def line(self, unfit: str = "") -> Line:
+        """`unfit` is a reason to leave it out that the column alone does not show."""
+        line = Line(self.name, self.feature, active=False)
+        if self.leak and self.leak.sure:
+            return replace(line, remark=f"leak: {self.leak.evidence}.")
+        if reason := self._useless() or unfit:
+            return replace(line, remark=f"left out: {reason}.")
+        if self.leak:
+            cure = "Bring it in only if it is known before the item is shown."
+            return replace(line, remark=f"doubtful: {self.leak.evidence}. {cure}")
+        return Line(self.name, self.feature, f"doubtful: {self.doubt}" if self.doubt else "")
+
+    def _useless(self) -> str:
+        if not self.given:
+            return "always missing"
+        if self.distinct == 1 and self.given > 0.99 * len(self.keys):
+            return "constant"
+        if self.written_date and self.distinct > FEW_VALUES:
+            return "dates as text. As timestamps or numbers, they could be a `number`"
+        if self.distinct >= max(0.99 * self.given, 20) and self._is_code():
+            return "different in every row"
+        return ""
+
+    def _is_code(self) -> bool:
+        if self.feature.kind != "number":
+            return self.feature.kind == "category"
+        whole = not (self.values[self.keys != MISSING] % 1).any()
+        return whole and self.times is None and not names.suggests(self.name, names.QUANTITY)
+
+
+def profiles_of(
+    columns: list[str], sample: Sample, item_keys: np.ndarray
+) -> tuple[list[Profile], list[Line]]:
+    """And a line for each column that cannot be a feature."""
+    profiles, refused = [], []
+    for name in columns:
+        try:
+            profiles.append(Profile.of(name, sample, item_keys))
+        except (InputError, pa.ArrowTypeError) as error:
+            refused.append(Line(name, None, f"left out: {error}", active=False))
+    return profiles, refused

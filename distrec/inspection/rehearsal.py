@@ -1,0 +1,79 @@
+"""The samples, split and read as training would."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from distrec.config import Config
+from distrec.data.split import HighestRanks, ranks
+from distrec.data.targets import read_labels, read_times, read_weights
+from distrec.features.keys import MISSING
+from distrec.features.values import SideTable, Values, read_values
+from distrec.inspection.sample import Sample
+
+
+@dataclass(frozen=True)
+class Part:
+    total: int
+    """The rows of the whole part, of which the rest is a sample."""
+    values: dict[str, Values]
+    labels: np.ndarray
+    weights: np.ndarray
+    times: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray, total: int) -> "Part":
+        values = {name: it.take(rows) for name, it in self.values.items()}
+        times = None if self.times is None else self.times[rows]
+        return Part(total, values, self.labels[rows], self.weights[rows], times)
+
+    def interactions(self, config: Config) -> "Part":
+        """The rows that ranking learns from."""
+        whole = (self.values[config.user.id] != MISSING) & (self.values[config.item.id] != MISSING)
+        rows = np.flatnonzero(whole & (self.labels > 0) & (self.weights > 0))
+        return self.take(rows, round(self.total * len(rows) / len(self)))
+
+
+def rehearse(
+    config: Config, samples: dict[str, Sample], side_tables: dict[str, SideTable]
+) -> dict[str, Part]:
+    parts = {name: _read(config, it, side_tables, name == "train") for name, it in samples.items()}
+    whole, sample = parts["train"], samples["train"]
+    cut_rows = HighestRanks(config.data, whole.total).rows_each
+    scaled = {"holdout_max_rows": max(round(cut_rows * len(whole) / whole.total), 1)}
+    highest = HighestRanks(config.data.model_copy(update=scaled), len(whole))
+    stretches = list(zip(sample.stretches, _row_numbers(sample), strict=True))
+    for stretch, numbers in stretches if highest.parts else ():
+        highest.add(ranks(config, stretch.rows, numbers))
+    split = highest.split(config)
+    masks = [split.parts_of(stretch.rows, numbers) for stretch, numbers in stretches]
+    for name in masks[0]:
+        rows = np.flatnonzero(np.concatenate([it[name] for it in masks]))
+        total = whole.total - cut_rows * len(highest.parts) if name == "train" else cut_rows
+        parts[name] = whole.take(rows, len(rows) if sample.is_whole else total)
+    return {name: parts[name] for name in ("train", "valid", "test") if name in parts}
+
+
+def _row_numbers(sample: Sample) -> list[np.ndarray]:
+    """Where the sample is all the rows, these are training's own numbers, so the split is the same."""
+    if not sample.is_whole:
+        return [it.numbers for it in sample.stretches]
+    return np.split(np.arange(len(sample)), np.cumsum([len(it.numbers) for it in sample.stretches])[:-1])
+
+
+def _read(config: Config, sample: Sample, side_tables: dict[str, SideTable], timed: bool) -> Part:
+    tables = [it.rows for it in sample.stretches]
+    read = [read_values(config, side_tables, rows) for rows in tables]
+    values = {name: _joined([it[name] for it in read]) for name in read[0]}
+    labels, weights = (
+        _joined([reader(config, it) for it in tables]) for reader in (read_labels, read_weights)
+    )
+    times = _joined([read_times(config, it) for it in tables]) if timed and config.data.time else None
+    return Part(sample.total, values, labels, weights, times)
+
+
+def _joined(parts: list[Values]) -> Values:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)

@@ -1,0 +1,79 @@
+"""From a config to what training it would meet."""
+
+import os
+from pathlib import Path
+from typing import cast
+
+from distrec import storage
+from distrec.config import Config, ConfigSource, load_config
+from distrec.data.sources import find_sources
+from distrec.embeddings.choice import require_torchrec
+from distrec.errors import InputError
+from distrec.inspection.checking import Checker
+from distrec.inspection.figures import default_rows
+from distrec.inspection.problems import Problems
+from distrec.inspection.report import Report
+from distrec.progress import Progress
+from distrec.runtime.choice import check_output_outlives_job, start_runtime
+from distrec.training.defaults import resolve, with_model_defaults
+from distrec.training.memory_plan import MemoryPlan
+from distrec.workflows.curves import require_mlflow
+from distrec.workflows.run_folder import RunFolder
+from distrec.workflows.warm_start import continuing
+
+
+def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Report:
+    """What `train` would meet with these arguments. Nothing is written, and Ray is not started.
+
+    Training would start if the report has no `problems`. Only a config that is not valid raises.
+    """
+    given = checked = load_config(config, (*overrides, "tune="))
+    problems, report = Problems(), Report()
+    with problems.noting():
+        checked = continuing(checked)
+    with problems.noting():
+        checked = with_model_defaults(checked)
+    for requirement in (_require_workers, require_mlflow, _require_writable_output):
+        with problems.noting():
+            requirement(checked)
+    with problems.noting():
+        if forecast := Checker(checked, problems, report).run():
+            resolved = resolve(checked, forecast.size)
+            report.tables["Defaults"] = default_rows(given, resolved)
+            listed = {"user": forecast.size.users, "item": forecast.size.items}
+            plan = MemoryPlan.for_size(resolved, forecast.layout, forecast.size, listed)
+            report.notes.append(str(plan))
+            if checked.cluster:
+                report.notes.append("Whether the cluster has room for that is checked when training starts.")
+            else:
+                plan.check_this_machine()
+    if not problems.messages:
+        with problems.noting():
+            sources = find_sources(checked)
+            if _UntouchedFolder(checked, sources, cast(storage.Claim, None)).finished_metrics(overwrite):
+                report.notes.append(f"This run is already done, in {checked.output}.")
+    report.problems = problems.messages
+    return report
+
+
+class _UntouchedFolder(RunFolder):
+    """Is only asked whose run it holds, so it needs no claim and clears nothing up."""
+
+    def _remove_checkpoints(self) -> None:
+        pass
+
+
+def _require_workers(config: Config) -> None:
+    if config.cluster:
+        require_torchrec(config.cluster.workers)
+    else:
+        with start_runtime(config, [], Progress()):
+            pass
+
+
+def _require_writable_output(config: Config) -> None:
+    check_output_outlives_job(config.output)
+    if storage.is_local(config.output):
+        nearest = next(it for it in (Path(config.output), *Path(config.output).parents) if os.path.exists(it))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise InputError(f"output: cannot write to {nearest}. Give another folder.")

@@ -1,0 +1,257 @@
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from commands import run
+
+import distrec
+from distrec import InputError
+from distrec.cli import main
+from distrec.config import load_config
+from distrec.inspection import sample
+
+ROWS, USERS, ITEMS = 8000, 300, 200
+NAMES = {"user": "who", "item": "what", "label": "y"}
+
+
+def log(rows=ROWS, users=USERS, rate=0.3, seed=0):
+    """The names of the columns that tests add say nothing, so only their values can decide."""
+    random = np.random.default_rng(seed)
+    columns = {"who": random.integers(0, users, rows), "what": random.integers(0, ITEMS, rows)}
+    return random, columns | {"y": (random.random(rows) < rate).astype(int)}
+
+
+def write(path, columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pa.csv.write_csv if path.suffix == ".csv" else pq.write_table)(pa.table(columns), path)
+    return path
+
+
+def draft(path, **options):
+    text = distrec.init(path, **NAMES | options)
+    return text, load_config(yaml.safe_load(text))
+
+
+def line_of(text, name):
+    return next(line.strip() for line in text.splitlines() if line.strip(" #").startswith(f"{name}:"))
+
+
+def kinds(section):
+    return {
+        name: (it.kind, it.separator) if it.separator else it.kind for name, it in section.features.items()
+    }
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_kinds_and_sides_follow_from_the_values(tmp_path, suffix):
+    random, columns = log()
+    who, what = columns["who"], columns["what"]
+
+    def lists(size, length, separator, prefix=""):
+        cells = [random.choice(size, random.integers(1, length), replace=False) for _ in range(USERS)]
+        return np.array([separator.join(f"{prefix}{it}" for it in cell) for cell in cells])
+
+    words = ["red", "green", "small", "large", "wooden", "lamp", "chair", "table"]
+    columns |= {
+        "a": pa.array((who % 90).astype(float), mask=who % 17 == 0),
+        "b": np.round(random.lognormal(5, 2, USERS))[who],
+        "c": np.array(["(0,10]", "[10,100)", "[100,1k)"])[who % 3],
+        "d": lists(ITEMS, 20, " ")[who],
+        "e": np.array([f"{number:05}" for number in random.integers(0, 9999, USERS)])[who],
+        "f": lists(20, 4, "|", "tag")[what],
+        "g": lists(40, 3, ",")[what],
+        "h": np.array([" ".join(random.choice(words, 5)) for _ in range(ITEMS)])[what],
+        "j": np.array([str(random.normal(size=4).tolist()) for _ in range(ITEMS)])[what],
+        "k": np.array([f"Town {number}, Land {number % 9}" for number in range(ITEMS)])[what % 30],
+        "m": random.integers(0, 4, ROWS),
+        "p": random.random(ROWS),
+        "q": 1_700_000_000_000 + np.arange(ROWS) * 60_000,
+        "r": (1_500_000_000 + random.integers(0, 10**8, USERS))[who],
+    }
+    _, config = draft(write(tmp_path / f"log.{suffix}", columns))
+    assert (config.task, config.data.time) == ("click", "q")
+    assert kinds(config.user) == {
+        "a": "category",
+        "b": "number",
+        "c": "category",
+        "d": ("sequence", " "),
+        "e": "category",
+        "r": "number",
+    }
+    assert kinds(config.item) == {
+        "f": ("set", "|"),
+        "g": ("set", ","),
+        "h": "text",
+        "j": ("vector", ","),
+        "k": "category",
+    }
+    assert kinds(config.context) == {"m": "category", "p": "number"}
+    assert distrec.check(config).problems == []
+
+
+def test_useless_columns_are_left_out_with_the_reason(tmp_path):
+    _, columns = log()
+    row = np.arange(ROWS)
+    columns |= {
+        "when": pa.array(1_700_000_000 + row * 100, pa.timestamp("s")),
+        "a": np.ones(ROWS),
+        "b": pa.nulls(ROWS),
+        "c": row,
+        "d": [f"r{number}" for number in row],
+        "e": [f"s{number // 10}" for number in row],
+        "f": [{"x": 1}] * ROWS,
+        "g": pa.array((19_000 + row // 800).astype(np.int32), pa.date32()),
+    }
+    text, config = draft(write(tmp_path / "log.parquet", columns))
+    assert config.features == {} and config.data.time == "when"
+    reasons = {
+        "a": "constant",
+        "b": "missing",
+        "c": "every row",
+        "d": "every row",
+        "e": "again",
+        "g": "a time",
+    }
+    for name, reason in reasons.items():
+        assert reason in line_of(text, name)
+    assert "no kind reads" in text
+
+
+@pytest.mark.parametrize(("rate", "rows"), [(0.3, ROWS), (0.002, 60_000)])
+def test_leaks_are_left_out_and_strong_honest_features_stay(tmp_path, rate, rows):
+    random, columns = log(rows)
+    place, appeal = random.integers(0, 10, rows), random.normal(size=ITEMS)[columns["what"]]
+    logits = appeal - 0.45 * place + random.logistic(size=rows)
+    y = columns["y"] = (logits > np.quantile(logits, 1 - rate)).astype(int)
+    leaks = {
+        "a": random.lognormal(3.5 * y),
+        "b": y * (random.random(rows) < 0.1),
+        "c": y * (random.random(rows) < 0.2) * random.lognormal(3, 1, rows),
+        "d": pa.array(1_700_000_000 + np.arange(rows), mask=y == 0),
+        "e": np.where(y * (random.random(rows) < 0.1), "yes", "no"),
+        "f": [[item] if clicked else [-1] for item, clicked in zip(columns["what"], y, strict=True)],
+    }
+    honest = {"g": place, "h": appeal, "j": random.random(rows) < 0.02}
+    text, config = draft(write(tmp_path / "log.parquet", columns | leaks | honest))
+    assert set(config.features) == set(honest) and config.data.time is None
+    assert all("# leak:" in line_of(text, name) for name in leaks)
+
+
+def test_a_possible_leak_is_doubtful_and_comes_in_by_uncommenting_its_line(tmp_path):
+    random, columns = log()
+    columns["a"] = random.random(ROWS) < np.where(columns["y"], 0.09, 0.01)
+    text, config = draft(write(tmp_path / "log.parquet", columns))
+    assert config.features == {}
+    assert [line.strip() for line in text.splitlines() if "# doubtful:" in line] == [line_of(text, "a")]
+    assert kinds(load_config(yaml.safe_load(text.replace("# a:", "a:"))).context) == {"a": "category"}
+
+
+def test_the_task_follows_from_the_label(tmp_path):
+    random, columns = log()
+    columns |= {"stars": random.integers(1, 6, ROWS), "sign": 2 * columns["y"] - 1, "a": columns["who"] % 3}
+    path = write(tmp_path / "log.parquet", columns)
+    assert draft(path, label="stars")[1].task == "rating"
+    assert "doubtful" in line_of(draft(path, label="sign")[0], "task")
+    ranking = draft(path, label=None)[1]
+    assert (ranking.task, list(ranking.features)) == ("ranking", ["a"])
+
+
+def test_side_tables_are_told_from_the_log(tmp_path):
+    for day in (1, 2):
+        write(tmp_path / f"log_{day}.csv", log(seed=day)[1])
+    users, items = np.arange(USERS), np.arange(ITEMS)
+    write(tmp_path / "people.csv", {"who": users, "a": users % 3, "b": users % 5})
+    write(tmp_path / "totals.parquet", {"who": users, "c": users / 7, "d": users / 9, "e": users / 11})
+    write(tmp_path / "things/part-0.parquet", {"what": items, "a": items % 2, "f": items % 4})
+    write(
+        tmp_path / "reviews.csv", {"what": np.arange(900) % ITEMS, **dict.fromkeys("ghj", np.arange(900) % 7)}
+    )
+    (tmp_path / "download.zip").write_text("not data")
+    text, config = draft(tmp_path)
+    assert config.data.train == [f"{tmp_path}/log_*"]
+    assert (config.user.table, config.item.table) == ([f"{tmp_path}/people.csv"], [f"{tmp_path}/things"])
+    assert (list(config.user.features), list(config.item.features)) == (["a", "b"], ["f"])
+    assert "totals.parquet" in text and "download.zip" in text
+    assert distrec.check(config).problems == []
+
+    text, config = draft(tmp_path / "log_1.csv")
+    assert config.user.table is None and "people.csv" in text
+    chosen = draft(tmp_path / "log_1.csv", user_table=tmp_path / "totals.parquet")[1]
+    assert list(chosen.user.features) == ["c", "d", "e"]
+
+
+def test_files_named_as_parts_keep_their_roles(tmp_path):
+    for name in ("train", "valid", "test"):
+        write(tmp_path / f"{name}.parquet", log(500)[1])
+    data = draft(tmp_path)[1].data
+    assert data.train + data.valid + data.test == [
+        f"{tmp_path}/{it}.parquet" for it in ("train", "valid", "test")
+    ]
+
+
+def test_a_log_with_no_repeated_users_says_that_sides_are_unknown(tmp_path):
+    random, columns = log(users=10**12)
+    columns |= {"a": random.integers(0, 3, ROWS), "user_b": random.integers(0, 3, ROWS)}
+    text, config = draft(write(tmp_path / "log.parquet", columns))
+    assert (list(config.user.features), list(config.context.features)) == (["user_b"], ["a"])
+    assert "# doubtful: few users" in text
+
+
+def test_a_bounded_sample_reaches_the_last_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "BYTES_READ", 1)
+    monkeypatch.setattr(sample, "ROWS_KEPT", 1000)
+    for part in range(40):
+        write(tmp_path / f"{part:02}.parquet", log(500, seed=part)[1] | {"a": np.full(500, part == 39)})
+    text, config = draft(tmp_path)
+    assert list(config.features) == ["a"] and "of 20,000 rows" in text
+
+
+def test_any_name_survives_the_yaml(tmp_path):
+    random, columns = log(500)
+    names = [
+        "a: b",
+        "# c",
+        "d\noutput: x",
+        "null",
+        "on",
+        "007",
+        "é [bold]",
+        "<<",
+        "e\u2028f",
+        "\x1b[31m",
+        '"',
+    ]
+    columns |= {name: random.integers(0, 3, 500) for name in names} | {"g\ntask: rating": np.ones(500)}
+    text, config = draft(write(tmp_path / "my #1: [log].parquet", columns))
+    assert list(config.features) == names and config.task == "click"
+    assert all(line.isprintable() for line in text.split("\n"))
+    assert distrec.check(config).problems == []
+
+
+def test_the_command_prints_only_a_config_that_trains_and_needs_no_torch(tmp_path, monkeypatch):
+    rows = zip(*log(600)[1].values(), strict=True)
+    text = "who;what;y;café\n" + "".join(f"{who};{what};{y};é{who % 3}\n" for who, what, y in rows)
+    (tmp_path / "log.csv").write_bytes(text.encode("cp1252"))
+    options = ["--label", "y", "--user", "who", "--item", "what", "--separator", ";", "--encoding", "cp1252"]
+    done = run(sys.executable, "-X", "importtime", "-m", "distrec", "init", tmp_path / "log.csv", *options)
+    assert done.returncode == 0 and "torch" not in done.stderr
+    (tmp_path / "config.yaml").write_text(done.stdout)
+    monkeypatch.chdir(tmp_path)
+    assert list(load_config("config.yaml").user.features) == ["café"]
+    assert (
+        distrec.train("config.yaml", "train.epochs=1", "model.name=nfm", quiet=True)["train"]["rows"] == 480
+    )
+
+
+def test_mistakes_are_one_message(tmp_path, capsys):
+    path = write(tmp_path / "log.parquet", log(100)[1] | {"word": ["a"] * 100})
+    with pytest.raises(InputError, match="'word' must hold numbers"):
+        draft(path, label="word")
+    with pytest.raises(SystemExit, match="2"):
+        main(["init", str(path), "--user", "whom", "--item", "what"])
+    printed = capsys.readouterr()
+    assert printed.out == "" and "Did you mean 'who'?" in printed.err
