@@ -110,15 +110,14 @@ def test_footers_lead_to_what_the_sample_misses(tmp_path, small_sample):
             3: ("click", [*clicks[:6], None, *clicks[7:]]),
             7: ("click", [*clicks[:-1], -1]),
             9: ("age", ["old"] * len(rows)),
-            11: ("time", [1_700_000_000_000] * len(rows)),
+            11: ("time", pa.nulls(len(rows), pa.int64())),
         }
-        rows = with_column(rows, "time", 1_700_000_000 + rows["time"].to_numpy())
         return with_column(rows, *changes[index]) if index in changes else rows
 
     report = distrec.check(parts(tmp_path, 40, spoil, time="time"))
     assert table(report, "Files")["train"]["rows checked"] == "800"
     first = f"2 rows are not. The first is null, in row 7 of {tmp_path}/log/03.parquet"
-    assert_each_once(report.problems, first, "09.parquet: column 'age'", "different units")
+    assert_each_once(report.problems, first, "09.parquet: column 'age'", "must be given")
     assert_each_once(report.warnings, "'age' differs between files: double in 39, string in 1")
 
 

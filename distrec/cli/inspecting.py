@@ -1,5 +1,6 @@
 """The commands that look at data without training on it."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -22,12 +23,16 @@ def init(
     item_table: Table = None,
     separator: Annotated[str | None, typer.Option(help="What separates the cells of text files.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The encoding of text files.")] = None,
+    quoted: Annotated[str | None, typer.Option(metavar="BOOL", help='Whether " quotes cells.')] = None,
 ) -> None:
     """Print a drafted config for a log."""
-    tables = {"user_table": user_table, "item_table": item_table}
-    draft = distrec.init(
-        data, user=user, item=item, label=label, separator=separator, encoding=encoding, **tables
-    )
+    options = {"separator": separator, "encoding": encoding, "quoted": quoted}
+    try:
+        draft = distrec.init(
+            data, user=user, item=item, label=label, user_table=user_table, item_table=item_table, **options
+        )
+    except distrec.InputError as error:  # The readers name keys of a config, and there is none yet.
+        raise distrec.InputError(re.sub(rf"\bdata\.({'|'.join(options)})\b", r"--\1", str(error))) from None
     typer.echo(draft.encode(), nl=False)  # A config is UTF-8, whatever the terminal is.
 
 

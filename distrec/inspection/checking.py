@@ -16,7 +16,7 @@ from distrec.features.values import SideTable
 from distrec.features.vectors import known_vectors
 from distrec.inspection import figures
 from distrec.inspection.audit import Audit, unreadable
-from distrec.inspection.cells import cell_keys, distinct_keys
+from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.footers import drift, read_footers
 from distrec.inspection.forecast import Forecast
 from distrec.inspection.headers import needed_columns, readable_sources

@@ -6,11 +6,11 @@ import numpy as np
 
 from distrec.config import Config, flattened
 from distrec.data.files import File
-from distrec.data.targets import TIME_UNITS
 from distrec.features.keys import MISSING
 from distrec.features.values import SideTable
-from distrec.inspection.cells import cell_keys, distinct_keys
+from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.forecast import Forecast
+from distrec.inspection.kinds import EPOCH_RANGES
 from distrec.inspection.rehearsal import Part
 from distrec.inspection.sample import Sample
 
@@ -36,14 +36,16 @@ def split_rows(config: Config, parts: dict[str, Part], samples: dict[str, Sample
         sample = samples.get(name, samples["train"])
         about, seen = "~" * (not sample.is_whole), len(part) > 0
         row = {"": name, "rows": f"{'~' * (not sample.counted)}{part.total:,}"}
-        row["mean label"] = f"{about}{part.labels.mean():.4g}" if seen and config.data.label else ""
+        labels = part.labels[np.isfinite(part.labels)]
+        row["mean label"] = f"{about}{labels.mean():.4g}" if len(labels) and config.data.label else ""
         for side, entity in config.entities.items():
             new = ~np.isin(part.values[entity.id], distinct_keys(parts["train"].values[entity.id])[0])
             # An ID that the sample of the training rows lacks may yet be in the others.
-            bound = about if samples["train"].is_whole else "<"
+            bound = about if samples["train"].is_whole or not new.any() else "<"
             row[f"new {side}s"] = f"{bound}{new.mean():.1%}" if seen and name != "train" else ""
+        times = np.empty(0) if part.times is None else part.times[np.isfinite(part.times)]
         for heading, end in (("from", np.min), ("to", np.max)):
-            row[heading] = about + _time(end(part.times)) if seen and part.times is not None else ""
+            row[heading] = about + _time(end(times)) if len(times) else ""
         rows.append(row)
     return rows
 
@@ -86,8 +88,7 @@ def default_rows(given: Config, resolved: Config) -> list[Row]:
 
 
 def _time(value: float) -> str:
-    for low, high in list(TIME_UNITS.values())[1:]:
-        per_second = round(high / 4e9)
-        if low / 2 <= value <= high:
-            return f"{datetime.fromtimestamp(value / per_second, UTC):%Y-%m-%d %H:%M}"
+    for power, (low, high) in enumerate(EPOCH_RANGES):
+        if low <= value <= high:
+            return f"{datetime.fromtimestamp(value / 1000**power, UTC):%Y-%m-%d %H:%M}"
     return f"{value:.15g}"

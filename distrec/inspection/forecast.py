@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distrec.config import Config
-from distrec.data.prepared import Labels, Size
+from distrec.data.prepared import Size
 from distrec.errors import InputError
 from distrec.features.fitting import Statistics, with_crosses
 from distrec.features.layout import Layout
 from distrec.features.lists import LIST_KINDS, members
 from distrec.features.values import SideTable
 from distrec.hashing import random_bits
-from distrec.inspection.cells import distinct_keys
+from distrec.inspection.cell_keys import distinct_keys
 from distrec.inspection.rehearsal import Part
 
 CROSS_SAMPLE = 100_000
@@ -34,9 +34,9 @@ class Forecast:
             raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}{needs}.")
         share, statistics = len(rows) / rows.total, Statistics(config)
         lots = random_bits(np.arange(len(rows)), "sample")
-        if ranking:  # It counts each user and item once.
+        if ranking:  # It counts each user and item once, by its last row.
             for entity in config.entities.values():
-                once = np.unique(rows.values[entity.id], return_index=True)[1]
+                once = len(rows) - 1 - np.unique(rows.values[entity.id][::-1], return_index=True)[1]
                 statistics.add({name: rows.values[name].take(once) for name in entity.features}, lots[once])
         else:
             statistics.add(rows.values, lots)
@@ -49,7 +49,7 @@ class Forecast:
                 distinct[field.name] = estimate_distinct(counts, share)
                 if share < 1:
                     most = min(distinct[field.name], int(counts.sum() / share / counted.min_count))
-                    size = max(size, min(most + 2, counted.max_size))
+                    size = max(size, min(most + 1, counted.max_size))
             layout = layout.plus(field.name, field.side, field.kind, size, field.width)
         if not ranking:
             plain = [it.name for it in layout.fields if it.kind in ("id", "category", "number")]
@@ -72,7 +72,7 @@ def _size(config: Config, rows: Part, distinct: dict[str, int]) -> Size:
     share, ids = len(rows) / rows.total, [rows.values[it.id] for it in config.entities.values()]
     users, items = (max(distinct[it.id], 1) for it in config.entities.values())
     if config.task != "ranking":
-        dropped = (1 - config.data.keep_negatives) * (1 - Labels.of(rows.labels, np.ones(len(rows))).mean)
+        dropped = (1 - config.data.keep_negatives) * (rows.labels == 0).mean()
         return Size(max(round(rows.total * (1 - dropped)), 1), users, items, 0, 0)
     _, firsts, repeats = np.unique(random_bits(ids[0]).view(np.int64) + ids[1], True, return_counts=True)
     counts = [distinct_keys(keys[firsts])[1] for keys in ids]

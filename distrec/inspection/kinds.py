@@ -17,8 +17,9 @@ from distrec.inspection.names import suggests
 FEW_VALUES = 32
 CELLS_JUDGED = 5000
 SEPARATORS = ("|", ";", "^", "\x02", "\x03", ",", " ")
-# 1990 to 2096: as days such as 20270131, and in seconds down to nanoseconds.
-TIME_RANGES = [(1.99e7, 2.1e7), *((6.3e8 * 1000**power, 4e9 * 1000**power) for power in range(4))]
+# 1990 to 2096: in seconds down to nanoseconds, and as days such as 20270131.
+EPOCH_RANGES = [(6.3e8 * 1000**power, 4e9 * 1000**power) for power in range(4)]
+TIME_RANGES = [*EPOCH_RANGES, (1.99e7, 2.1e7)]
 
 CATEGORY, NUMBER = Feature(kind="category"), Feature(kind="number")
 
@@ -56,16 +57,15 @@ def times_in(name: str, column: pa.Array) -> np.ndarray | None:
         times = as_times(column)
     except (InputError, pa.ArrowException):
         return None
-    known = times[np.isfinite(times)]
-    if not len(known) or types.is_duration(column.type):
+    if not np.isfinite(times).any() or types.is_duration(column.type):
         return None
     if types.is_temporal(column.type) or name.lower() in ("time", "timestamp", "ts"):
         return times
     try:
-        as_numbers(column.drop_null()[:1])
+        numbers = as_numbers(column)
     except InputError:
-        return times  # ISO text
-    low, high = known.min(), known.max()
+        return times  # They are written out.
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
     # Codes can be as large as times, but they are not so close together.
     likely = suggests(name, names.TIME) or (high < 1.1 * low and not suggests(name, names.CODE))
     return times if likely and any(start <= low and high <= end for start, end in TIME_RANGES) else None
@@ -88,8 +88,10 @@ def _number_kind(name: str, distinct: np.ndarray) -> Guess:
     # Encoders number their codes from 0 or 1 and leave few gaps. Counts thin out towards the top.
     numbered = -1 <= distinct.min() <= 1 and len(distinct) > distinct.max() / 3
     typical = np.median(np.abs(distinct))
-    if len(distinct) <= FEW_VALUES or numbered or typical > 1e9:
+    if len(distinct) <= FEW_VALUES or numbered:
         return Guess(CATEGORY)
+    if typical > 1e9:  # Hashes spread over their whole range, and times do not.
+        return Guess(NUMBER if 0 < distinct.max() < 1.5 * distinct.min() else CATEGORY)
     return Guess(NUMBER, "large whole numbers. If they are codes, make it a category." * bool(typical > 1e5))
 
 

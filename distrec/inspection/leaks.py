@@ -12,7 +12,7 @@ from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.hashing import random_bits
 from distrec.inspection import names
-from distrec.inspection.cells import cell_keys, distinct_keys, is_numbers, member_rows
+from distrec.inspection.cell_keys import cell_keys, distinct_keys, is_numbers, member_rows
 
 # A whole model seldom reaches an AUC of 0.9 on clicks, so one honest column does not.
 SURE_AUC, DOUBTFUL_AUC, NAMED_AUC = 0.97, 0.9, 0.7

@@ -11,6 +11,7 @@ TEXT = "title text description desc query headline caption summary body abstract
 SEQUENCE = "seq sequence history hist recent last latest"
 VECTOR = "vector vec embedding emb"
 TIME = "time timestamp ts date datetime dt day at epoch"
+EVENT = "event request impression log ms utc"
 # What a user does once an item is shown, and what marks a name as being about earlier rows.
 OUTCOME = (
     "click clicked like liked dislike disliked hate hide skip skipped report follow subscribe comment share "
@@ -29,6 +30,11 @@ def words_of(name: str) -> list[str]:
 
 def suggests(name: str, words: str) -> bool:
     return not set(words.split()).isdisjoint(words_of(name))
+
+
+def is_event_time(name: str) -> bool:
+    """`timestamp` or `event_time_ms`, but not `register_time`."""
+    return set(words_of(name)) <= {*TIME.split(), *EVENT.split()}
 
 
 def is_outcome(name: str) -> bool:

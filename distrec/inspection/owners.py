@@ -6,7 +6,7 @@ from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.hashing import random_bits
 from distrec.inspection import names
-from distrec.inspection.cells import cell_keys, is_numbers
+from distrec.inspection.cell_keys import cell_keys, is_numbers
 
 STEADY = 0.9
 FEWEST_CHANGES, FEWEST_PAIRS, MOST_PAIRS = 5, 50, 50_000
@@ -48,6 +48,8 @@ class Owners:
 
 def named_side(name: str, id_names: dict[str, str]) -> str | None:
     """The side that a name begins with, as `user_age` does, or `video_length` beside `video_id`."""
+    if names.suggests(name, names.LAYOUT) or all(names.suggests(name, it) for it in names.SIDES.values()):
+        return None
     starts = {side: names.words_of(it)[:1] for side, it in id_names.items()}
     for side, words in names.SIDES.items():
         own = starts[side] if starts["user"] != starts["item"] else []

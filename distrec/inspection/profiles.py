@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from distrec.config import Feature
-from distrec.errors import InputError
 from distrec.features.columns import naming
 from distrec.features.keys import MISSING
 from distrec.features.values import Values, feature_values
 from distrec.inspection import names
-from distrec.inspection.cells import cell_keys, distinct_keys
+from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.draft import Line
 from distrec.inspection.kinds import FEW_VALUES, guess_kind, is_written_date, times_in
 from distrec.inspection.leaks import Leak
@@ -64,7 +62,7 @@ class Profile:
             return "constant"
         if self.written_date and self.distinct > FEW_VALUES:
             return "dates as text. As timestamps or numbers, they could be a `number`"
-        if self.distinct >= max(0.99 * self.given, 20) and self._is_code():
+        if self.distinct >= max(0.99 * self.given, 100) and self._is_code():
             return "different in every row"
         return ""
 
@@ -73,16 +71,3 @@ class Profile:
             return self.feature.kind == "category"
         whole = not (self.values[self.keys != MISSING] % 1).any()
         return whole and self.times is None and not names.suggests(self.name, names.QUANTITY)
-
-
-def profiles_of(
-    columns: list[str], sample: Sample, item_keys: np.ndarray
-) -> tuple[list[Profile], list[Line]]:
-    """And a line for each column that cannot be a feature."""
-    profiles, refused = [], []
-    for name in columns:
-        try:
-            profiles.append(Profile.of(name, sample, item_keys))
-        except (InputError, pa.ArrowTypeError) as error:
-            refused.append(Line(name, None, f"left out: {error}", active=False))
-    return profiles, refused

@@ -19,7 +19,7 @@ from distrec.features.columns import picked, plain_values
 from distrec.hashing import random_shares
 from distrec.inspection.problems import Problems
 
-BYTES_READ, BYTES_KEPT, ROWS_KEPT = 1 << 29, 1 << 27, 300_000
+BYTES_READ, BYTES_KEPT, ROWS_KEPT, CELLS_KEPT = 1 << 29, 1 << 27, 300_000, 20_000_000
 FEWEST_PLACES, MOST_PLACES = 8, 256
 ROW_BITS = 40
 
@@ -114,7 +114,7 @@ def draw_sample(
     read = partial(_read, columns, config, BYTES_READ // max(min(len(places), FEWEST_PLACES), 1))
     kept: list[Stretch] = []
     text_rows: dict[str, int] = {}
-    rows, size, share = 0, 0, 1.0
+    rows, size, share, most_rows = 0, 0, 1.0, min(ROWS_KEPT, CELLS_KEPT / len(columns))
     for done, (place, result) in enumerate(zip(places, map_in_threads(read, places, 3), strict=True), 1):
         with problems.noting():
             if isinstance(result, InputError):
@@ -125,7 +125,7 @@ def draw_sample(
                 rows, size = rows + len(stretch.numbers), size + stretch.rows.nbytes
             if whole and place.row_group is None:
                 text_rows[place.file.path] = sum(len(it.numbers) for it in stretches)
-            share = min(share, ROWS_KEPT / max(rows, 1), BYTES_KEPT / max(size, 1))
+            share = min(share, most_rows / max(rows, 1), BYTES_KEPT / max(size, 1))
             kept += [it.thinned(share) for it in stretches] if share < 1 else stretches
         if size > BYTES_READ and done >= FEWEST_PLACES:
             break
@@ -147,8 +147,8 @@ def _read(
 
 
 def _spread(places: list[Place]) -> list[Place]:
-    """The last, the first, the middle, the quarters and so on: wherever reading stops, it was even."""
-    order = sorted(range(len(places) - 1), key=lambda index: f"{index:032b}"[::-1])
+    """The last and the first, then by the golden ratio: even wherever reading stops, and with no period."""
+    order = sorted(range(len(places) - 1), key=lambda index: index * 0.6180339887 % 1)
     return places[-1:] + [places[index] for index in order]
 
 

@@ -11,7 +11,7 @@ from distrec.inspection.profiles import Profile
 def choose_time(profiles: list[Profile]) -> tuple[Profile | None, list[Line]]:
     """The finest time that is no user's or item's own, and the draft's line about it."""
     of_rows = [it for it in profiles if it.distinct > 1 and not it.owner]
-    times = [it for it in of_rows if it.times is not None and not (it.leak and it.given < len(it.keys))]
+    times = [it for it in of_rows if it.times is not None and not it.leak]
     times.sort(key=lambda it: (names.is_outcome(it.name), -it.distinct))
     if complete := [it for it in times if it.given == len(it.keys)]:
         best, *others = complete

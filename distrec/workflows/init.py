@@ -15,11 +15,18 @@ def init(
     item_table: PathLike | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    quoted: bool | None = None,
 ) -> str:
     """A commented YAML config for a file, folder or glob. With no label, the task is ranking."""
     known = {
         "task": "click" if label else "ranking",
-        "data": {"train": data, "label": label, "separator": separator, "encoding": encoding},
+        "data": {
+            "train": data,
+            "label": label,
+            "separator": separator,
+            "encoding": encoding,
+            "quoted": quoted,
+        },
         "user": {"id": user, "table": user_table},
         "item": {"id": item, "table": item_table},
         "output": "unused",
