@@ -138,8 +138,10 @@ class Checker:
             with self.problems.noting():
                 Labels.of(parts["train"].labels, parts["train"].weights).check_learnable(self.config)
         for name, part in parts.items():
-            if len(np.unique(part.labels)) == 1 and not (
-                whole and name == "train" and self.config.task == "click"
+            if (
+                len(part)
+                and (part.labels == part.labels[0]).all()
+                and not (whole and name == "train" and self.config.task == "click")
             ):
                 self.report.warnings.append(
                     f"The label is {part.labels[0]:g} in all the {name} rows that were sampled."

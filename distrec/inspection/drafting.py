@@ -26,6 +26,8 @@ class Drafter:
 
     def __init__(self, config: Config) -> None:
         self.config, self.roles = config, find_roles(config)
+        has_tables = any(self.roles.tables.values()) or config.user.table or config.item.table
+        self.beside = {} if has_tables else side_tables_among(neighbours(config), config)
         self.log = Glance.at(self.roles.parts["train"], config)
         self.ids = {side: self.log.ids(it.id) for side, it in config.entities.items()}
         self.items = distinct_keys(self.ids["item"])[0]
@@ -46,10 +48,9 @@ class Drafter:
             draft.settings[side] = [Line("id", entity.id)]
             tables = TableDrafter(self.config, side, self.ids[side], self.items, self.leaks)
             tables.add_to(draft, self.roles, self.log.columns)
-        if not (any(self.roles.tables.values()) or self.config.user.table or self.config.item.table):
-            for side, found in side_tables_among(neighbours(self.config), self.config).items():
-                if paths := ", ".join(files[0].path for files in found[:MOST_FILES_NAMED]):
-                    draft.notes.append(f"Beside the log, and perhaps for --{side}-table: {paths}")
+        for side, found in self.beside.items():
+            if paths := ", ".join(files[0].path for files in found[:MOST_FILES_NAMED]):
+                draft.notes.append(f"Beside the log, and perhaps for --{side}-table: {paths}")
         return draft
 
     def _notes(self) -> list[str]:

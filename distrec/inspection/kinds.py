@@ -42,10 +42,12 @@ def guess_kind(name: str, column: pa.Array, item_keys: np.ndarray) -> Guess:
         with suppress(InputError):
             numbers = as_numbers(cells)
             is_time = types.is_temporal(given.type)
-            return Guess(NUMBER) if is_time else _number_kind(name, numbers[np.isfinite(numbers)])
+            return Guess(NUMBER) if is_time else _number_kind(name, np.unique(numbers[np.isfinite(numbers)]))
     if not is_text:
         return Guess(CATEGORY)
     cells = cells[:: 1 + len(cells) // CELLS_JUDGED]
+    if _share(cells, r"^-?[1-9]\d{0,2}(,\d{3})*(\.\d+)?$") > 0.99 and _share(cells, ",0"):
+        return Guess(CATEGORY, "numbers with commas in them. Without those, they could be a `number`.")
     if not suggests(name, names.TEXT) and (separator := _separator(cells)):
         return Guess(_list_kind(name, cells, separator, item_keys))
     return Guess(Feature(kind="text") if _is_prose(name, cells) else CATEGORY)

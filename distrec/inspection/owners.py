@@ -62,8 +62,7 @@ def _pairs_of(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """Random pairs of rows with one ID. A row that was logged twice proves nothing, so the other differs."""
     order = np.lexsort((random_bits(np.arange(len(own)), "pairs"), random_bits(own, "pairs")))
     rows, others = order[:-1], order[1:]
-    paired = np.flatnonzero(
-        (own[rows] == own[others]) & (own[rows] != MISSING) & (other[rows] != other[others])
-    )
+    twice = (other[rows] == other[others]) & (other[rows] != MISSING)
+    paired = np.flatnonzero((own[rows] == own[others]) & (own[rows] != MISSING) & ~twice)
     paired = paired[:: 1 + len(paired) // MOST_PAIRS]
     return rows[paired], others[paired]

@@ -28,7 +28,7 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     Training would start if the report has no `problems`. Only a config that is not valid raises.
     """
     given = checked = load_config(config, (*overrides, "tune="))
-    problems, report = Problems(), Report()
+    problems, of_search, report = Problems(), Problems(), Report()
     with problems.noting():
         checked = continuing(checked)
     with problems.noting():
@@ -36,6 +36,11 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     for requirement in (_require_workers, require_mlflow, _require_writable_output):
         with problems.noting():
             requirement(checked)
+    with of_search.noting():
+        folder = _UntouchedFolder(checked, find_sources(checked), cast(storage.Claim, None))
+        with problems.noting():
+            if folder.finished_metrics(overwrite):
+                report.notes.append(f"This run is already done, in {checked.output}.")
     with problems.noting():
         if forecast := Checker(checked, problems, report).run():
             resolved = resolve(checked, forecast.size)
@@ -47,12 +52,8 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
                 report.notes.append("Whether the cluster has room for that is checked when training starts.")
             else:
                 plan.check_this_machine()
-    if not problems.messages:
-        with problems.noting():
-            sources = find_sources(checked)
-            if _UntouchedFolder(checked, sources, cast(storage.Claim, None)).finished_metrics(overwrite):
-                report.notes.append(f"This run is already done, in {checked.output}.")
-    report.problems = problems.messages
+    # What training's own search for the files stops at is usually among the problems already.
+    report.problems = problems.messages or of_search.messages
     return report
 
 
