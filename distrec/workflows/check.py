@@ -39,7 +39,7 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     with of_search.noting():
         folder = _UntouchedFolder(checked, find_sources(checked), cast(storage.Claim, None))
         with problems.noting():
-            if folder.finished_metrics(overwrite):
+            if storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
                 report.notes.append(f"This run is already done, in {checked.output}.")
     with problems.noting():
         if forecast := Checker(checked, problems, report).run():
