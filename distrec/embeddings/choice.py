@@ -5,6 +5,7 @@ import importlib.metadata
 from distrec.embeddings.plain import PlainTables
 from distrec.embeddings.tables import RowWiseAdagrad, Tables, TableSpec
 from distrec.errors import InputError
+from distrec.threads import Crew
 from distrec.workers import Workers
 
 INSTALL_TORCHREC = (
@@ -21,11 +22,15 @@ def require_torchrec(worker_count: int) -> None:
 
 
 def build_tables(
-    specs: list[TableSpec], optimiser: RowWiseAdagrad, workers: Workers, batch_size: int
+    specs: list[TableSpec],
+    optimiser: RowWiseAdagrad,
+    workers: Workers,
+    batch_size: int,
+    crew: Crew | None = None,
 ) -> Tables:
     """Tables for training, not yet initialised. With nothing to shard across, plain ones are faster."""
     if workers.count == 1:
-        return PlainTables.for_training(specs, optimiser, workers.device)
+        return PlainTables.for_training(specs, optimiser, workers.device, crew or Crew())
     try:
         from distrec.embeddings.sharded import ShardedTables
     except (ImportError, OSError) as error:

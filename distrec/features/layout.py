@@ -126,8 +126,9 @@ class Layout:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""
         hidden = hidden.copy()
         for field in self.fields:
-            if field.parents:
-                hidden[:, field.index] |= hidden[:, field.parents].any(axis=1)
+            for parent in field.parents:
+                hidden[:, field.index] |= hidden[:, parent]
         # Masking bits is several times as fast as np.where, whose branches cannot be predicted.
-        all_ones = -hidden.take(self.field_of_slot, axis=1).view(np.int8)
-        return codes ^ ((codes ^ self.blank_row) & all_ones)
+        all_ones = np.negative(hidden.take(self.field_of_slot, axis=1).view(np.int8), dtype=np.int32)
+        all_ones &= codes ^ self.blank_row
+        return np.bitwise_xor(all_ones, codes, out=all_ones)

@@ -44,7 +44,9 @@ class Side(nn.Module):
         if batch.noise:  # Cold sampling shows attention what an untrained vector looks like.
             cold = batch.codes[:, self.id.spec.field.slots] == UNKNOWN
             collaborative = torch.addcmul(
-                collaborative, cold * INITIAL_DEVIATION, batch.noise.normal(collaborative)
+                collaborative,
+                (cold * INITIAL_DEVIATION).to(collaborative.dtype),
+                batch.noise.normal(collaborative),
             )
 
         content = self.later_layers(self.first_layer(features), batch)  # Eq. 5, and the layers above it.
@@ -54,7 +56,7 @@ class Side(nn.Module):
 
 
 class Attention(nn.Module):
-    """Weighs a CF vector against a content vector. Users and items share it."""
+    """Gives a CF vector's share [B] against a content vector's. Users and items share it."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
@@ -68,8 +70,7 @@ class Attention(nn.Module):
         first, second = (
             batch.dropout(self.layer(it).tanh(), self.dropout) for it in (collaborative, content)
         )
-        share = torch.sigmoid((first - second) @ self.head)  # Eq. 6: a softmax of two.
-        return content + gate(share)[:, None] * (collaborative - content)  # Eq. 7
+        return gate(torch.sigmoid((first - second) @ self.head)).float()  # Eq. 6: a softmax of two.
 
 
 class CCCC(Model):
@@ -92,11 +93,15 @@ class CCCC(Model):
     def forward(self, batch: Batch) -> torch.Tensor:
         user_cf, user_content, user_linear = self.user(batch)
         item_cf, item_content, item_linear = self.item(batch)
-        user = self.attention(user_cf, user_content, batch)
-        item = self.attention(item_cf, item_content, batch)
+        user_share = self.attention(user_cf, user_content, batch)
+        item_share = self.attention(item_cf, item_content, batch)
         linear = self.bias + user_linear + item_linear + self.context(batch).linear  # Eq. 8, 9 and 11
 
-        heads = [dot(user, item)]
+        # Eq. 7 blends each side's vectors. Blending their four products is the same, at half the cost.
+        both_cf, both_content = dot(user_cf, item_cf), dot(user_content, item_content)
+        with_user_cf = torch.lerp(dot(user_cf, item_content), both_cf, item_share)
+        with_user_content = torch.lerp(both_content, dot(user_content, item_cf), item_share)
+        heads = [torch.lerp(with_user_content, with_user_cf, user_share)]
         if self.training and len(self.head_weights) > 1:
-            heads += [dot(user_cf, item_cf), dot(user_content, item_content)]
+            heads += [both_cf, both_content]
         return linear + torch.stack(heads)  # Eq. 10

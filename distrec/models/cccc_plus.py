@@ -1,6 +1,7 @@
 """distrec's default model: CC-CC's CF and content vectors, added rather than weighed, meeting the context."""
 
-from itertools import pairwise
+import math
+from itertools import combinations, pairwise, starmap
 from typing import Any, ClassVar
 
 import torch
@@ -32,26 +33,26 @@ class CCCCPlus(Model):
         super().__init__()
         dim, self.dropout = settings.dim, settings.dropout
         self.ids = nn.ModuleList(LargeField(field, dim) for field in layout.ids)
-        self.contents = nn.ModuleList(
-            Fields(layout.features(side), dim) for side in ("user", "item", "context")
-        )
+        sides = ("user", "item", "context") if layout.features("context") else ("user", "item")
+        self.contents = nn.ModuleList(Fields(layout.features(side), dim) for side in sides)
         self.crosses = Fields(layout.features("cross"), dim=0)
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([6 * dim, *settings.hidden, 1]))
-        self.shortcut = nn.Parameter(torch.tensor([0, FIRST_PRODUCT_WEIGHT]).repeat_interleave(3 * dim))
+        widths = [(len(sides) + math.comb(len(sides), 2)) * dim, *settings.hidden, 1]
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.shortcut = nn.Parameter((torch.arange(widths[0]) >= len(sides) * dim) * FIRST_PRODUCT_WEIGHT)
         self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)
 
     def forward(self, batch: Batch) -> torch.Tensor:
         # An ID's vector is a correction to what the features say, so a cold ID needs no vector at all.
         user_cf, item_cf = (batch.dropout(field(batch).vector, self.dropout) for field in self.ids)
-        user, item, context = (fields(batch).total for fields in self.contents)
+        user, item, *context = (fields(batch).total for fields in self.contents)
         sides = [(user + user_cf, item + item_cf)]
         if self.training and len(self.head_weights) > 1:  # CC-CC's CF-only and content-only scores.
             sides += [(user_cf, item_cf), (user, item)]
-        return torch.stack([self._meet(*pair, context) for pair in sides]) + self.crosses(batch).linear
+        heads = torch.stack([self._meet(*pair, *context) for pair in sides])
+        return heads + self.crosses(batch).linear if self.crosses.fields else heads
 
-    def _meet(self, user: torch.Tensor, item: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
-        products = product(user, item), product(user, context), product(item, context)
-        values = inputs = torch.cat([user, item, context, *products], dim=1)
+    def _meet(self, *sides: torch.Tensor) -> torch.Tensor:
+        values = inputs = torch.cat([*sides, *starmap(product, combinations(sides, 2))], dim=1)
         for place, layer in enumerate(self.layers):
             values = layer(values.relu_() if place else values)
         return values[:, 0] + inputs @ self.shortcut

@@ -34,7 +34,7 @@ from distrec.training.warm_start import WarmStart
 from distrec.workers import Workers
 
 # Relevance is estimated on one row for this many that a stage trains on, within these bounds.
-ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 48, 1024, 16_384
+ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 96, 512, 16_384
 EPSILON_ROWS = 0.2
 REMEMBERED_RUNS = 3
 
@@ -52,7 +52,7 @@ class Learner:
         self.model = build_model(self.layout, config.model, train.seed).to(device)
         # The loss is a mean, so this epsilon gives one row's evidence the same step at any batch size.
         optimiser = RowWiseAdagrad(train.table_learning_rate, EPSILON_ROWS * self.plan.steps / self.plan.rows)
-        self.tables = build_tables(self.model.table_specs(), optimiser, workers, self.plan.local_size)
+        self.tables = build_tables(self.model.table_specs(), optimiser, workers, self.plan.local_size, crew)
         initialise(self.tables, train.seed)
         for field in self.layout.ids:
             for codes, vectors in read_pretrained(prepared.pretrained_folder(field.side)):
@@ -86,7 +86,7 @@ class Learner:
             torch.tensor(self.model.head_weights, device=device),
             self._noise,
             first,
-            on_gpu and torch.cuda.is_bf16_supported(including_emulation=False),
+            __import__("os").environ.get("BF") == "1",
             workers,
             crew,
         )

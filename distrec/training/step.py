@@ -1,13 +1,16 @@
 """One step of gradient descent, on whichever device its inputs are."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 
-from distrec.embeddings.tables import Tables
+from distrec.embeddings.tables import Tables, TableSpec
 from distrec.models.base import Model
-from distrec.models.blocks.batch import Batch, fetch_wanted
+from distrec.models.blocks.batch import Batch, Fetched, fetch_wanted
 from distrec.models.blocks.noise import NoiseBank
 from distrec.threads import Crew
 from distrec.training.optimiser import DenseOptimiser
@@ -50,28 +53,25 @@ class GradientStep:
         upstream = torch.autograd.grad(losses, joined, self.head_weights)[0].split(size, 1)
         slices = self.crew.map(self._backward, zip(batches, outputs, upstream, strict=True))
 
-        def update_tables() -> None:
-            parts = zip(
-                self.tables.specs, fetched.values(), *(it[: len(fetched)] for it in slices), strict=True
-            )
-            self.tables.update(self.crew_gradients(parts))
-
-        def update_layers() -> None:
-            for gradients in slices:
-                self.optimiser.add(gradients[len(fetched) :])
-            self.optimiser.update(rate, share)
-
-        # Collectives must come in the same order in every worker.
-        (self.crew if self.workers.count == 1 else Crew()).map(
-            lambda it: it(), (update_tables, update_layers)
-        )
+        # The layers' update is the one collective among these jobs, so their order is free.
+        jobs = [partial(self._update_layers, [it[len(fetched) :] for it in slices], rate, share)]
+        for spec, table, *own in zip(self.tables.specs, fetched.values(), *slices, strict=False):
+            jobs.append(partial(self._table_gradient, spec, table, own))
+        self.tables.update(self.crew.map(operator.call, jobs)[1:])
         return losses[0].detach()
 
-    def crew_gradients(self, parts):
-        return [self.penalty.added_to(table.joined(own), spec, table) for spec, table, *own in parts]
+    def _update_layers(
+        self, slices: list[tuple[torch.Tensor, ...]], rate: torch.Tensor, share: torch.Tensor
+    ) -> Any:
+        for gradients in slices:
+            self.optimiser.add(gradients)
+        self.optimiser.update(rate, share)
+
+    def _table_gradient(self, spec: TableSpec, table: Fetched, slices: list[torch.Tensor]) -> torch.Tensor:
+        return self.penalty.added_to(table.joined(slices), spec, table)
 
     def _forward(self, batch: Batch) -> torch.Tensor:
-        with torch.autocast("cuda", torch.bfloat16, self.in_bfloat16, cache_enabled=False):
+        with torch.autocast(self.workers.device.type, torch.bfloat16, self.in_bfloat16, cache_enabled=False):
             return self.model.heads(batch).float()
 
     def _backward(self, job: tuple[Batch, torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,7 +11,7 @@ from distrec.embeddings.tables import INITIAL_DEVIATION, TableSpec
 from distrec.features.layout import UNKNOWN, Field
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.pooling import sum_pool
-from distrec.models.blocks.rules import product
+from distrec.models.blocks.precision import lowered
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,14 @@ class Direct:
 
     vector: torch.Tensor
     """[B, dim]"""
-    weight: torch.Tensor
-    """[B]"""
-    member_squares: Callable[[], torch.Tensor] | None = None
+    weigh: Callable[[], torch.Tensor]
+    members: Callable[[], torch.Tensor] | None = None
+    """For a set, whose members are each a term of a bi-interaction: the sum of their squares."""
 
-    def squares(self) -> torch.Tensor:
-        """The squares of its terms in a bi-interaction, summed. Each member of a set is a term."""
-        return self.member_squares() if self.member_squares else product(self.vector, self.vector)
+    @property
+    def weight(self) -> torch.Tensor:
+        """[B]"""
+        return self.weigh()
 
 
 class LargeField(nn.Module):
@@ -43,12 +45,44 @@ class LargeField(nn.Module):
             shown = shown * torch.arange(1, field.width + 1, device=shown.device).rsqrt()
             shown = shown / shown.norm(dim=1, keepdim=True).clamp(min=1)
         shown, places = _explained(shown, field, batch), fetched.places
-        rows = fetched.rows * shown if places is None else sum_pool(fetched.rows, places, shown)
-        vector, weight, _ = rows.split([dim, 1, self.spec.width - dim - 1], dim=1)
-        weight = weight[:, 0] * self.spec.weight_unit
-        if places is None or field.kind == "sequence":
-            return Direct(vector, weight)
-        return Direct(vector, weight, lambda: sum_pool(fetched.rows[:, :dim].square(), places, shown))
+        if places is None:
+            vector, weight = _Shown.apply(fetched.rows, shown, dim)
+        else:
+            rows = sum_pool(fetched.rows, places, shown)
+            vector, weight = rows[:, :dim], rows[:, dim]
+        members = (
+            (lambda: sum_pool(fetched.rows[:, :dim].square(), places, shown))
+            if places is not None and field.kind != "sequence"
+            else None
+        )
+        return Direct(
+            lowered(vector), lambda: weight * self.spec.weight_unit, members and (lambda: lowered(members()))
+        )
+
+
+class _Shown(torch.autograd.Function):
+    """The rows' vectors and weights, times `shown` [B, 1], with one pass over them each way."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, rows: torch.Tensor, shown: torch.Tensor, dim: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        ctx.save_for_backward(rows, shown)
+        return rows[:, :dim] * shown, rows[:, dim] * shown[:, 0]
+
+    @staticmethod
+    def backward(
+        ctx: Any, of_vectors: torch.Tensor, of_weights: torch.Tensor
+    ) -> tuple[torch.Tensor | None, ...]:
+        (rows, shown), dim = ctx.saved_tensors, of_vectors.shape[1]
+        of_rows = of_shown = None
+        if ctx.needs_input_grad[0]:
+            of_rows = torch.empty_like(rows)
+            torch.mul(of_vectors, shown, out=of_rows[:, :dim])
+            of_rows[:, dim], of_rows[:, dim + 1 :] = of_weights * shown[:, 0], 0
+        if ctx.needs_input_grad[1]:
+            of_shown = ((of_vectors * rows[:, :dim]).sum(1) + of_weights * rows[:, dim])[:, None]
+        return of_rows, of_shown, None
 
 
 class VectorField(nn.Module):
@@ -61,10 +95,8 @@ class VectorField(nn.Module):
 
     def forward(self, batch: Batch) -> Direct:
         numbers = batch.codes[:, self.field.slots][:, 1:].view(torch.float32)
-        vector, weight = (_explained(numbers, self.field, batch) @ self.projection).split(
-            [self.dim, 1], dim=1
-        )
-        return Direct(vector, weight[:, 0])
+        numbers, projection = _explained(numbers, self.field, batch).contiguous(), self.projection
+        return Direct(numbers @ projection[:, : self.dim], lambda: numbers @ projection[:, self.dim])
 
 
 def _explained(values: torch.Tensor, field: Field, batch: Batch) -> torch.Tensor:

@@ -13,6 +13,7 @@ from distrec.features.layout import UNKNOWN, Field
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.direct import Direct, LargeField, VectorField
 from distrec.models.blocks.pooling import sum_pool
+from distrec.models.blocks.precision import in_bfloat16, lowered
 
 MOST_ROWS_PER_SLOT = 256
 
@@ -75,13 +76,13 @@ class Fields(nn.Module):
         return slice(first, first + _replicated_rows(self.fields[place]))
 
     def forward(self, batch: Batch) -> "Lookup":
-        codes = batch.codes.index_select(1, self.slots)
+        codes = batch.codes.gather(1, self.slots.long().expand(len(batch), -1))
         within = torch.minimum(codes.clamp(min=UNKNOWN), self.last_code)
         counted = (within == codes).float()  # Not an empty slot, nor a row of a large table.
         if batch.presence is not None:
             counted = counted * batch.presence.index_select(1, self.field_of_slot)
         direct = {int(place): field(batch) for place, field in self.direct.items()}
-        return Lookup(self, within + self.first_row, counted, direct)
+        return Lookup(self, within.add_(self.first_row), counted, direct)
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,12 @@ class Lookup:
 
     def pool(self, table: torch.Tensor) -> torch.Tensor:
         """The sum of the batch's rows in any table that is laid out as the replicated one is."""
-        dense = len(table) <= MOST_ROWS_PER_SLOT * self.rows.shape[1] and torch.is_autocast_enabled("cuda")
-        return (self._counts @ table).float() if dense else sum_pool(table, self.rows, self.counted)
+        dense = (
+            len(table) <= MOST_ROWS_PER_SLOT * self.rows.shape[1]
+            and table.is_cuda
+            and in_bfloat16(table.device)
+        )
+        return self._counts @ table if dense else lowered(sum_pool(table, self.rows, self.counted))
 
     @cached_property
     def _counts(self) -> torch.Tensor:
@@ -108,12 +113,16 @@ class Lookup:
     @cached_property
     def linear(self) -> torch.Tensor:
         """The sum of the linear weights, [B]."""
-        return sum((values.weight for values in self.direct.values()), self.pool(self.source.weights)[:, 0])
+        pooled = self.pool(self.source.weights)[:, 0].float()
+        return sum((values.weight for values in self.direct.values()), pooled)
 
     @cached_property
     def total(self) -> torch.Tensor:
         """The sum of the vectors, [B, dim]."""
-        return sum((values.vector for values in self.direct.values()), self.pool(self.source.vectors))
+        total = self.pool(self.source.vectors)
+        for values in self.direct.values():
+            total += values.vector
+        return total
 
     @cached_property
     def each(self) -> torch.Tensor:

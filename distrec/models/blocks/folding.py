@@ -13,7 +13,8 @@ from torch import nn
 
 from distrec.embeddings.tables import INITIAL_DEVIATION
 from distrec.models.blocks.fields import Fields, Lookup
-from distrec.models.blocks.rules import product
+from distrec.models.blocks.precision import lowered
+from distrec.models.blocks.rules import squared_sum_less_squares
 
 
 class FoldedLinear(nn.Module):
@@ -26,15 +27,20 @@ class FoldedLinear(nn.Module):
         self.bias = _weights(width)
 
     def forward(self, lookup: Lookup) -> torch.Tensor:
-        output = lookup.pool(self._fold(lookup.source)) + self.bias
-        if self.field_weights is not None:
-            for place, values in lookup.direct.items():
-                output = torch.addmm(output, values.vector, self.field_weights[place])
+        output = lookup.pool(self._fold(lookup.source)).add_(self.bias)
+        direct = list(lookup.direct.values())
+        if self.field_weights is not None and direct:
+            weights = self.field_weights.index_select(0, lookup.source.added_places[: len(direct)])
+            for values, own in zip(direct, lowered(weights).unbind(), strict=True):
+                output.addmm_(values.vector, own)
         if self.pair_weights is not None:
-            squares = product(lookup.total, lookup.total)
-            for values in lookup.direct.values():
-                squares = squares - values.squares()
-            output = torch.addmm(output, squares, self.pair_weights / 2)
+            pooled = lookup.pool(lookup.source.vectors)
+            squares = squared_sum_less_squares(
+                pooled, [it.vector for it in direct], [not it.members for it in direct]
+            )
+            for values in direct:
+                squares = squares - values.members() if values.members else squares
+            output.addmm_(squares, lowered(self.pair_weights / 2))
         return output
 
     def _fold(self, fields: Fields) -> torch.Tensor:

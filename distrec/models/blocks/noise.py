@@ -16,7 +16,7 @@ class NoiseBank:
     def __init__(self, seed: int, device: torch.device) -> None:
         random = torch.Generator().manual_seed(seed_of("noise", seed))
         self._uniform = ((torch.randperm(_PERIOD, generator=random) + 0.5) / _PERIOD).to(device)
-        self._seed, self._shaped = seed, dict[float | None, torch.Tensor]()
+        self._seed, self._shaped = seed, dict[tuple[float | None, torch.dtype], torch.Tensor]()
 
     def lot(self, step: int) -> int:
         return 1 + seed_of("draw", self._seed, step) % (_PERIOD - 1)
@@ -25,13 +25,14 @@ class NoiseBank:
         """On a GPU the step's lot stays there, so that a recorded step can be replayed with another."""
         return Noise(self, int(lot) if lot.is_cpu else lot.long().view(1), first_position)
 
-    def stretch(self, rate: float | None, place: int | torch.Tensor, count: int) -> torch.Tensor:
+    def stretch(self, rate: float | None, place: int | torch.Tensor, like: torch.Tensor) -> torch.Tensor:
         """Of a dropout mask or, with no rate, of normal numbers."""
-        numbers, uniform = self._shaped.get(rate), self._uniform
+        numbers, uniform = self._shaped.get((rate, like.dtype)), self._uniform
+        count = like.numel()
         if numbers is None or len(numbers) < _PERIOD + count:
             shaped = torch.special.ndtri(uniform) if rate is None else (uniform >= rate) / (1 - rate)
-            numbers = self._shaped[rate] = shaped.repeat(2 + count // _PERIOD)
-        return numbers.unfold(0, count, 1)[place]
+            numbers = self._shaped[rate, like.dtype] = shaped.to(like.dtype).repeat(2 + count // _PERIOD)
+        return numbers.unfold(0, count, 1)[place].view(like.shape)
 
 
 class Noise:
@@ -50,4 +51,4 @@ class Noise:
         self._draws += 1
         stride, count = 1 + seed_of("stride", self._draws) % (_PERIOD - 1), like.numel()
         place = (self._lot * stride + self._first_position * (count // len(like))) % _PERIOD
-        return self._bank.stretch(rate, place, count).view(like.shape)
+        return self._bank.stretch(rate, place, like)

@@ -12,6 +12,7 @@ def sum_pool(table: torch.Tensor, rows: torch.Tensor, weights: torch.Tensor) -> 
     """From a table [R, D], rows [B, S] and their weights [B, S], the sums [B, D]."""
     if rows.shape[1] == 0:
         return table.new_zeros(len(rows), table.shape[1])
+    table = table.float()
     bounds = torch.arange(0, rows.numel() + 1, rows.shape[1], dtype=rows.dtype, device=rows.device)
     return sum_bags(table, rows.reshape(-1), weights.reshape(-1), bounds)
 
@@ -23,7 +24,7 @@ def sum_bags(
     if table.is_cpu and table.requires_grad and not weights.requires_grad:
         return _SumBagsOnCpu.apply(table, rows, weights, bounds)
     return F.embedding_bag(
-        rows, table.float(), bounds, mode="sum", per_sample_weights=weights, include_last_offset=True
+        rows, table, bounds, mode="sum", per_sample_weights=weights, include_last_offset=True
     )
 
 
@@ -49,6 +50,8 @@ def _scatter(
     for sample in range(len(gradient)):
         for at in range(np.uint64(bounds[sample]), np.uint64(bounds[sample + 1])):
             row, weight = np.uint32(rows[at]), weights[at]
-            if weight != 0:
+            if gradient.shape[1] == 1:  # A loop of one turn would cost more than the sum.
+                sums[row, 0] += weight * gradient[sample, 0]
+            elif weight != 0:
                 for column in range(gradient.shape[1]):
                     sums[row, column] += weight * gradient[sample, column]

@@ -8,6 +8,8 @@ pass a gradient that conserves it. Their values are the same either way.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import compress
+from typing import Any
 
 import torch
 from torch import nn
@@ -31,7 +33,40 @@ def product(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 
 
 def dot(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    return product(one, other).sum(-1)
+    return product(one, other).sum(-1, dtype=torch.float32)
+
+
+def squared_sum_less_squares(
+    first: torch.Tensor, others: list[torch.Tensor], less: list[bool]
+) -> torch.Tensor:
+    """The square of the terms' sum, less the squares of those others that `less` marks."""
+    return _SquaredSum.apply(less, 1 if _explaining.get() else 2, first, *others)
+
+
+class _SquaredSum(torch.autograd.Function):
+    """Written out with products, this takes three times as many passes over the batch."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, less: list[bool], slope: int, first: torch.Tensor, *others: torch.Tensor
+    ) -> torch.Tensor:
+        total = sum(others, first)
+        result = total * total
+        for term in compress(others, less):
+            result.addcmul_(term, term, value=-1)
+        ctx.less, ctx.slope = less, slope
+        ctx.save_for_backward(total, *others)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        total, *others = ctx.saved_tensors
+        shared = torch.addcmul(total.new_zeros(()), gradient, total, value=ctx.slope)
+        own = (
+            torch.addcmul(shared, gradient, it, value=-ctx.slope) if less else shared
+            for it, less in zip(others, ctx.less, strict=True)
+        )
+        return None, None, shared, *own
 
 
 def gate(weights: torch.Tensor) -> torch.Tensor:
