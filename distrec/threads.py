@@ -26,6 +26,8 @@ class Crew:
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Each thread takes the next item as soon as it is free."""
+        if self.size == 1:
+            return list(map(work, items))
         waiting, results = list(enumerate(items))[::-1], {}
 
         def drain() -> None:

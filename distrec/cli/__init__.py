@@ -1,9 +1,12 @@
 """The `distrec` command: a thin shell around the Python interface."""
 
+import atexit
+import gc
 import sys
 
 import typer
 
+from distrec.allocator import keep_freed_memory
 from distrec.cli import comparing, datasets, inspecting, scoring, training
 from distrec.errors import InputError
 
@@ -22,6 +25,10 @@ _SINGLES = ("-k", "--separator", "--encoding", "--decimal", "--quoted")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # The process is ours. Collecting among torch's objects would take a second of it.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+        keep_freed_memory()
     try:
         app(_with_lists_spelt_out(sys.argv[1:] if arguments is None else arguments), prog_name="distrec")
     except (InputError, OSError) as error:

@@ -59,8 +59,8 @@ def user_edges(users: Catalogue, rows: int) -> np.ndarray:
 
 
 def spill_pairs(path: str, batches: list[np.ndarray], edges: np.ndarray) -> Spill:
-    pairs = np.concatenate(batches)
-    return write_spill(path, pairs, np.searchsorted(edges, pairs["user"], side="right") - 1, len(edges))
+    shards = [np.searchsorted(edges, pairs["user"], side="right") - 1 for pairs in batches]
+    return write_spill(path, batches, shards, len(edges))
 
 
 def write_pair_shard(folder: str, spills: list[Spill], times: np.ndarray, shard: int) -> PairShard:

@@ -17,7 +17,7 @@ from distrec.data.parquet_columns import Implied
 from distrec.data.text import read_text
 from distrec.features.columns import naming
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 15
 
 Result = TypeVar("Result")
 
@@ -34,7 +34,7 @@ class Piece:
 def batch_rows(config: Config) -> int:
     """How many rows to work on at once: fewer where one value can take kilobytes."""
     wide = any(feature.kind in ("text", "sequence", "vector") for feature in config.features.values())
-    return BATCH_ROWS // 8 if wide else BATCH_ROWS
+    return BATCH_ROWS // 2 if wide else BATCH_ROWS
 
 
 def read_file(

@@ -10,6 +10,7 @@ from distrec.hashing import random_bits
 
 # After the codes: the label, the weight, the lot, and the two halves of the user's key.
 TAIL = 5
+_ROWS_IN_CACHE = 1024
 
 
 def lots_of(row_numbers: np.ndarray) -> np.ndarray:
@@ -25,8 +26,10 @@ class Records:
         cls, codes: np.ndarray, labels: np.ndarray, weights: np.ndarray, lots: np.ndarray, users: np.ndarray
     ) -> Self:
         records = cls(np.empty((len(codes), codes.shape[1] + TAIL), np.int32))
-        records.codes[:], records.labels[:], records.weights[:] = codes, labels, weights
-        records.lots[:], records.users[:] = lots, users
+        for start in range(0, len(codes), _ROWS_IN_CACHE):  # The codes come by column, and are turned.
+            some, own = slice(start, start + _ROWS_IN_CACHE), records[start : start + _ROWS_IN_CACHE]
+            own.codes[:], own.labels[:], own.weights[:] = codes[some], labels[some], weights[some]
+            own.lots[:], own.users[:] = lots[some], users[some]
         return records
 
     @classmethod

@@ -58,8 +58,9 @@ def task_rows(rows: int, width: int) -> int:
 
 
 def spill_records(path: str, batches: list[Records], dealing: Dealing) -> Spill:
-    records = Records(np.concatenate([batch.matrix for batch in batches]))
-    return write_spill(path, records.matrix, dealing.shard_of(records), dealing.shards)
+    return write_spill(
+        path, [it.matrix for it in batches], list(map(dealing.shard_of, batches)), dealing.shards
+    )
 
 
 def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing, width: int) -> list[Block]:

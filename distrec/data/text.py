@@ -98,7 +98,8 @@ def read_text(path: str, header: Header, wanted: list[str], skip_blank: bool) ->
 
 @contextmanager
 def _open(path: str) -> Iterator[pa.NativeFile]:
-    with storage.open_file(path) as raw:
+    # Arrow reads ahead in a thread, which must not still hold a Python file when a command ends early.
+    with pa.OSFile(path) if storage.is_local(path) else storage.open_file(path) as raw:
         yield pa.input_stream(raw, compression=COMPRESSIONS.get(PurePosixPath(path).suffix.lower()))
 
 

@@ -51,7 +51,8 @@ def top_k(
 
     if k:
         cuts = pairwise([*range(0, len(users), user_count), len(users)])
-        list(map_in_threads(rank, (slice(*cut) for cut in cuts), threads))
+        blocks = [slice(*cut) for cut in cuts]
+        list(map_in_threads(rank, blocks, threads) if blocks[1:] else map(rank, blocks))
     return best, scores
 
 

@@ -48,11 +48,12 @@ class Catalogue:
 
     def completed(self, rows: pa.Table) -> pa.Table:
         """The rows, with the stored values of the features that they have no column for."""
-        lacking = [name for name in self.table.column_names[2:] if name not in rows.column_names]
+        given = set(rows.column_names)
+        lacking = [name for name in self.table.column_names[2:] if name not in given]
         if lacking:
             numbers = self.numbers_of(rows)
-            for name in lacking:
-                rows = rows.append_column(name, self.table[name].take(pa.array(numbers, mask=numbers < 0)))
+            stored = self.table.select(lacking).take(pa.array(numbers, mask=numbers < 0))
+            return pa.table(rows.columns + stored.columns, rows.column_names + lacking)
         return rows
 
     def only_listed(self) -> "Catalogue":

@@ -5,6 +5,7 @@ Each reader raises `InputError` with the rest of a sentence that begins "column 
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from distrec.errors import InputError
-from distrec.features.keys import MISSING, text_keys
+from distrec.features.keys import MISSING, KeyIndex, text_keys
 from distrec.features.nesting import (
     dense_vectors,
     inner_fields,
@@ -30,8 +31,7 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>", "nan", "nat"]
 _BETWEEN_WORDS = r"[^\p{L}\p{N}\p{M}]+"
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
-_TRUTH_WORDS = {"true": 1, "false": 0}
-_ANSWERS = _TRUTH_WORDS | {"t": 1, "f": 0, "yes": 1, "no": 0, "y": 1, "n": 0}
+_ANSWERS = {"true": 1, "false": 0, "t": 1, "f": 0, "yes": 1, "no": 0, "y": 1, "n": 0}
 
 
 @contextmanager
@@ -48,6 +48,8 @@ def naming(place: str) -> Iterator[None]:
 def as_ids(column: Column) -> np.ndarray:
     """An int64 key for each value."""
     values = plain_values(column)
+    if types.is_signed_integer(values.type):
+        return _filled(values, np.int64(MISSING))
     _refuse_nested(values.type, "A list needs the kind `set`, `sequence` or `vector`.")
     if types.is_decimal(values.type) or types.is_timestamp(values.type):
         with suppress(pa.ArrowInvalid):  # Their text would otherwise depend on the type's precision and zone.
@@ -60,23 +62,30 @@ def as_ids(column: Column) -> np.ndarray:
     if types.is_uint64(values.type):
         exact = (pc.max(values).as_py() or 0) < 2**63
     if exact:
-        return values.cast(pa.int64()).fill_null(MISSING).to_numpy()
-    return text_keys(values if _is_binary(values.type) else values.cast(pa.large_string()))
+        return _filled(values.cast(pa.int64()), np.int64(MISSING))
+    return text_keys(
+        values if _is_binary(values.type) or _is_text(values.type) else values.cast(pa.large_string())
+    )
 
 
 def as_categories(column: Column) -> np.ndarray:
     """As `as_ids`, but spaces around text do not count, and true and false are booleans."""
     values = plain_values(column)
+    if types.is_primitive(values.type):
+        return as_ids(values)
     if _is_binary(values.type):
         with suppress(pa.ArrowInvalid):  # Impala and older Hive do not mark their strings as text.
             values = values.cast(pa.large_string())
     if not _is_text(values.type):
         return as_ids(values)
-    keys = as_ids(pc.ascii_trim_whitespace(values.cast(pa.large_string())))
-    for word, truth in _TRUTH_WORDS.items():
-        for key in text_keys(pa.array([word, word.title(), word.upper()])):
-            keys[keys == key] = truth
-    return keys
+    keys = text_keys(values, trimmed=True)
+    spellings = _truth_keys().find(keys)
+    return np.where(spellings < 0, keys, spellings % 2)
+
+
+@cache
+def _truth_keys() -> KeyIndex:
+    return KeyIndex(text_keys(pa.array(["false", "true", "False", "True", "FALSE", "TRUE"])))
 
 
 def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
@@ -118,6 +127,8 @@ def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
 def as_numbers(column: Column) -> np.ndarray:
     """A float64 for each value, and NaN where there is none. Times count in seconds."""
     values = plain_values(column)
+    if types.is_signed_integer(values.type) or types.is_floating(values.type):
+        return _filled(values, np.float64("nan"))
     if _is_text(values.type) or _is_binary(values.type):
         values = _typed(values)
     _refuse_nested(values.type, "It must hold numbers; a list of them needs the kind `vector`.")
@@ -147,8 +158,11 @@ def scaled_times(column: Column) -> Scaled:
 
 def plain_values(column: Column) -> pa.Array:
     """The column in one piece, with no dictionary, view, wrapper or extension type."""
-    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    values = unwrapped(values)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if types.is_primitive(column.type):
+        return column
+    values = unwrapped(column)
     if isinstance(values, pa.ExtensionArray):
         values = _uuid_text(values.storage) if values.type == pa.uuid() else values.storage
     if types.is_dictionary(values.type):  # Those of polars hold views, which Arrow cannot decode directly.
@@ -163,6 +177,19 @@ def picked(rows: pa.Table, names: list[str], places: np.ndarray) -> pa.Table:
     return pa.table(
         {name: plain_values(rows[name]).take(places) for name in names if name in rows.column_names}
     )
+
+
+def _filled(values: pa.Array, missing: np.generic) -> np.ndarray:
+    """Signed integers or floats, in the type of `missing`. Arrow's cast and fill are far slower."""
+    (validity, content), start, stop = values.buffers(), values.offset, values.offset + len(values)
+    kind = f"{'f' if types.is_floating(values.type) else 'i'}{values.type.byte_width}"
+    numbers = np.frombuffer(content or b"", kind, stop)[start:]
+    if not values.null_count:
+        return numbers.astype(missing.dtype, copy=False)
+    given = np.unpackbits(
+        np.frombuffer(validity, np.uint8)[start // 8 :], count=start % 8 + len(values), bitorder="little"
+    )
+    return np.where(given[start % 8 :].view(bool), numbers, missing)
 
 
 def _split(values: pa.Array, separator: str | None) -> pa.Array:

@@ -64,10 +64,13 @@ class Encoder:
                 own = self.derived(field, codes, left_out)
             elif field.kind in LIST_KINDS:
                 own = list_codes(values[field.name], features[field.name], coding, field.width)
-            else:
+            elif field.is_vector:
                 with naming(f"column {field.name!r}"):
                     own = coding.codes(values[field.name])
-            codes[:, field.slots] = own.reshape(rows, field.width)
+            else:
+                codes[:, field.start] = coding.codes(values[field.name])
+                continue
+            codes[:, field.slots] = own
         return codes
 
     def derived(self, field: Field, codes: np.ndarray, left_out: LeftOut | None = None) -> np.ndarray:

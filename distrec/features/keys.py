@@ -12,29 +12,43 @@ from distrec.hashing import GOLDEN, scramble
 # The key of a missing value: arbitrary, so that meeting it is as unlikely as a hash collision.
 MISSING = -0x5D3A7C91E4B8F627
 
-_MINUS, _POINT, _ZERO, _NINE = b"-.09"
+_MINUS, _POINT, _ZERO, _NINE, _SPACE, _TAB, _RETURN = b"-.09 \t\r"
 
 
-def text_keys(text: pa.Array) -> np.ndarray:
-    """The keys of a string or binary array. Null and empty text are missing."""
-    text = text.cast(pa.large_binary()).fill_null(b"")
-    _, offsets, content = text.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
-    return _text_keys(read_only(bounds), read_only(np.frombuffer(content or b"", np.uint8)))
+def text_keys(text: pa.Array, trimmed: bool = False) -> np.ndarray:
+    """The keys of a string or binary array, with or without the spaces at its ends. Empty text is missing."""
+    text = text if text.type in (pa.string(), pa.large_string()) else text.cast(pa.large_binary())
+    (_, offsets, content), start = text.buffers(), text.offset
+    bounds = np.frombuffer(
+        offsets or bytes(8), np.int32 if text.type == pa.string() else np.int64, start + len(text) + 1
+    )
+    keys = _text_keys(
+        read_only(bounds[start:].astype(np.int64)),
+        read_only(np.frombuffer(content or b"", np.uint8)),
+        trimmed,
+    )
+    if text.null_count:
+        keys[text.is_null().to_numpy(zero_copy_only=False)] = MISSING
+    return keys
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """Arrow and Ray hand out read-only arrays; making all so spares Numba a second compilation."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    array = np.ascontiguousarray(array)
+    if array.flags.writeable:
+        (array := array.view()).setflags(write=False)
+    return array
 
 
 @numba.njit(cache=True, nogil=True)
-def _text_keys(bounds: np.ndarray, content: np.ndarray) -> np.ndarray:
+def _text_keys(bounds: np.ndarray, content: np.ndarray, trimmed: bool) -> np.ndarray:
     keys = np.empty(len(bounds) - 1, np.int64)
     for row in range(len(keys)):
         start, end = bounds[row], bounds[row + 1]
+        while trimmed and start < end and (content[start] == _SPACE or _TAB <= content[start] <= _RETURN):
+            start += 1
+        while trimmed and start < end and (content[end - 1] == _SPACE or _TAB <= content[end - 1] <= _RETURN):
+            end -= 1
         key = _whole_number(content, start, end) if end > start else MISSING
         if key == MISSING and end > start:
             state = GOLDEN
@@ -69,13 +83,16 @@ class KeyIndex:
     """Finds keys in a fixed array. It is two flat arrays, which Ray tasks share without a copy."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        self.keys = keys
-        self._slots = np.full(1 << (2 * len(keys) + 256).bit_length(), -1, np.int32)
-        _fill(read_only(keys), self._slots)
+        slots = np.full(1 << (2 * len(keys) + 256).bit_length(), -1, np.int32)
+        self.keys, self._slots = read_only(keys), read_only(slots)
+        _fill(self.keys, slots)
 
     def find(self, wanted: np.ndarray) -> np.ndarray:
         """The first position of each wanted key, or -1."""
-        return _find(read_only(self.keys), read_only(self._slots), read_only(wanted))
+        return _find(self.keys, self._slots, read_only(wanted))
+
+    def __setstate__(self, state: dict[str, np.ndarray]) -> None:
+        vars(self).update({name: read_only(array) for name, array in state.items()})
 
 
 @numba.njit(cache=True, nogil=True)

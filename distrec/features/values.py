@@ -1,9 +1,10 @@
 """The values of a batch of rows, taken from its columns or else from the side tables."""
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -27,7 +28,11 @@ from distrec.features.keys import MISSING, KeyIndex, text_keys
 Values: TypeAlias = np.ndarray | pa.LargeListArray
 """Keys for an ID or a category, floats for a number, and lists of either for the other kinds."""
 
-_CALENDAR_PART = re.compile(r"(.*[_.])?(month|week|day|hour|minute|mm|dd|hh|hr)", re.IGNORECASE)
+# In a request of this size, calls cost more than values do, so columns are read together.
+FEW_ROWS = 2048
+_NUMBERS = (pa.bool_(), pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64())
+_ALWAYS_RIGHT = {(kind, it.id) for kind in ("category", "number") for it in _NUMBERS}
+_ALWAYS_RIGHT |= {("category", it.id) for it in (pa.string(), pa.large_string())}
 
 
 def feature_values(name: str, feature: Feature, column: Column) -> Values:
@@ -37,7 +42,7 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
             case "category":
                 keys = as_categories(column)
                 typed = not pa.types.is_primitive(column.type)
-                return _unpadded(keys) if typed and _CALENDAR_PART.fullmatch(name) else keys
+                return _unpadded(keys) if typed and _is_calendar_part(name) else keys
             case "number":
                 return as_numbers(column)
             case "set" | "sequence":
@@ -50,8 +55,13 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
 
 def _unpadded(keys: np.ndarray) -> np.ndarray:
     """The folder hour=07 and a stored 7 are one hour."""
-    digits = KeyIndex(text_keys(pa.array([f"0{digit}" for digit in range(10)]))).find(keys)
+    digits = _padded_digits().find(keys)
     return np.where(digits < 0, keys, digits)
+
+
+@cache
+def _padded_digits() -> KeyIndex:
+    return KeyIndex(text_keys(pa.array([f"0{digit}" for digit in range(10)])))
 
 
 def id_keys(name: str, column: Column) -> np.ndarray:
@@ -90,7 +100,8 @@ def build_side_table(
     for path, rows in batches:
         with naming(f"{path}:"):
             keys = id_keys(entity.id, rows[entity.id])
-            part = {name: feature_values(name, entity.features[name], _column(rows, name)) for name in names}
+            columns, absent = _columns(rows, names), pa.nulls(rows.num_rows)
+            part = {it: feature_values(it, entity.features[it], columns.get(it, absent)) for it in names}
         parts.append(pa.table({entity.id: keys, **part}).filter(keys != MISSING))
         raw_ids.append((path, plain_values(rows[entity.id]).filter(keys != MISSING)))
     side = SideTable(pa.concat_tables(parts).combine_chunks())
@@ -121,25 +132,50 @@ def read_values(
     config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table, only: Container[str] | None = None
 ) -> dict[str, Values]:
     """The IDs and features of the rows. A column of the rows wins over the side table's."""
-    values: dict[str, Values] = {}
-    stored: dict[str, Column] = {}
-    present = set(rows.column_names)
+    features = {name: it for name, it in config.features.items() if only is None or name in only}
+    columns, values = _columns(rows, [config.user.id, config.item.id, *features]), {}
     for side, entity in config.entities.items():
-        keys = values[entity.id] = id_keys(entity.id, _column(rows, entity.id))
-        wanted = [name for name in entity.features if only is None or name in only]
-        if side in side_tables and not present.issuperset(wanted):
+        keys = values[entity.id] = id_keys(entity.id, columns.get(entity.id, pa.nulls(rows.num_rows)))
+        if side in side_tables and any(name in features and name not in columns for name in entity.features):
             joined = side_tables[side].rows_of(keys)
-            stored |= {name: joined[name] for name in joined.column_names if name not in present}
-    for name, feature in config.features.items():
-        if only is None or name in only:
-            values[name] = feature_values(
-                name, feature, stored[name] if name in stored else _column(rows, name)
+            columns = dict(zip(joined.column_names, joined.columns, strict=True)) | columns
+    absent = pa.nulls(rows.num_rows)
+    for names in _alike(features, columns) if rows.num_rows <= FEW_ROWS else ():
+        together = pa.chunked_array(
+            [chunk for name in names for chunk in columns[name].chunks], columns[names[0]].type
+        )
+        values.update(
+            zip(
+                names,
+                feature_values(names[0], features[names[0]], together).reshape(len(names), -1),
+                strict=True,
             )
+        )
+    for name, feature in features.items():
+        if name not in values:
+            values[name] = feature_values(name, feature, columns.get(name, absent))
     return values
 
 
-def _column(rows: pa.Table, name: str) -> Column:
-    places = rows.schema.get_all_field_indices(name)
-    if len(places) > 1:
-        raise InputError(f"Two columns are named {name!r}. Rename or drop one.")
-    return rows.column(places[0]) if places else pa.nulls(rows.num_rows)
+def _alike(features: dict[str, Feature], columns: dict[str, Column]) -> Iterable[list[str]]:
+    """Columns that can be read as one. Each is of a kind and type in which no value is wrong."""
+    groups = defaultdict(list)
+    for name, feature in features.items():
+        if name in columns and (feature.kind, stored := columns[name].type.id) in _ALWAYS_RIGHT:
+            groups[feature.kind, stored, _is_calendar_part(name)].append(name)
+    return groups.values()
+
+
+def _columns(rows: pa.Table, names: Iterable[str]) -> dict[str, Column]:
+    """The rows' columns by name. Each of `names` must be there once at most."""
+    own = rows.schema.names
+    columns = dict(zip(own, rows.columns, strict=True))
+    for name in names if len(columns) < len(own) else ():
+        if own.count(name) > 1:
+            raise InputError(f"Two columns are named {name!r}. Rename or drop one.")
+    return columns
+
+
+@cache
+def _is_calendar_part(name: str) -> bool:
+    return bool(re.fullmatch(r"(.*[_.])?(month|week|day|hour|minute|mm|dd|hh|hr)", name, re.IGNORECASE))

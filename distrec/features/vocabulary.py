@@ -38,6 +38,8 @@ class Vocabulary:
 
     def codes(self, keys: np.ndarray) -> np.ndarray:
         codes = self.index.find(keys) + 1
+        if self.shared == 1 and self.complete:
+            return np.minimum(codes, 1 + self.kept, out=codes)
         if self.shared:
             sharing = codes > self.kept
             if not self.complete:

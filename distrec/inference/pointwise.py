@@ -48,11 +48,13 @@ class PointwiseModel(TrainedModel):
 
     def encode(self, rows: pa.Table) -> Encoded:
         codes = self.encoder.encode(self.encoder.read(rows))
-        columns = (field for field in self.encoder.layout.fields if not field.parents)
-        return Encoded(codes, {it.name: int((codes[:, it.start] == UNKNOWN).sum()) for it in columns})
+        counts = np.count_nonzero(codes == UNKNOWN, axis=0).tolist()
+        return Encoded(
+            codes, {it.name: counts[it.start] for it in self.encoder.layout.fields if not it.parents}
+        )
 
     def score(self, inputs: np.ndarray) -> np.ndarray:
-        return self.reported(self.outputs(inputs))
+        return self.reported(self.scorer.score(inputs))
 
     def represent(self, side: str, rows: pa.Table, fresh: Fresh | None = None) -> np.ndarray:
         """Codes of the full width. A user's row also brings the context, which is else unknown."""
@@ -67,8 +69,8 @@ class PointwiseModel(TrainedModel):
         codes = ((users * ~of_item)[:, None] + items * of_item).reshape(-1, layout.width)
         for field in layout.fields:
             if field.parents:
-                codes[:, field.slots] = self.encoder.derived(field, codes).reshape(len(codes), field.width)
-        return self.outputs(codes).astype(np.float32).reshape(len(users), len(items))
+                codes[:, field.slots] = self.encoder.derived(field, codes)
+        return self.scorer.score(codes).astype(np.float32).reshape(len(users), len(items))
 
     def reported(self, scores: np.ndarray) -> np.ndarray:
         return probabilities(scores) if self.config.task == "click" else scores
@@ -76,7 +78,3 @@ class PointwiseModel(TrainedModel):
     @cached_property
     def _all_items(self) -> np.ndarray:
         return super().all_items()
-
-    def outputs(self, codes: np.ndarray) -> np.ndarray:
-        batches = (codes[start : start + SCORING_ROWS] for start in range(0, len(codes), SCORING_ROWS))
-        return np.concatenate([self.scorer.score(batch) for batch in batches])

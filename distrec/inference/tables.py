@@ -27,9 +27,13 @@ def as_table(rows: Any, wanted: Collection[str]) -> pa.Table:
             if levels := [name for name in index if name in wanted and name not in rows.columns]:
                 rows = rows.reset_index(levels)
             # A data frame's other columns may hold anything, so they are left unconverted.
-            structs = {name.partition(".")[0] for name in wanted if name not in rows.columns}
-            rows = rows[[name for name in rows.columns if name in wanted or name in structs]]
-            rows = rows.reset_index(drop=True) if index else rows
+            structs = {name.partition(".")[0] for name in wanted}
+            needed = structs.union(wanted)
+            rows = (
+                _from_pandas(rows, needed)
+                if index
+                else rows[[name for name in rows.columns if name in needed]]
+            )
         return _with_fields(pa.table(rows), wanted)
     except (TypeError, ValueError, OverflowError, AttributeError) as error:
         raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
@@ -59,6 +63,14 @@ def pair_rows(config: Config, given: Any, name: str) -> pa.Table:
         given = {column: [] for column in id_columns(config)}
     wanted = id_columns(config) + target_columns(config) + time_columns(config)
     return _with_columns(as_table(given, wanted), id_columns(config), name)
+
+
+def _from_pandas(frame: Any, needed: Collection[str]) -> pa.Table:
+    """Converting the frame as a whole takes longer than scoring a hundred rows."""
+    columns = [(name, column.values) for name, column in frame.items() if name in needed]
+    return pa.table(
+        [pa.array(values, from_pandas=True) for _, values in columns], [name for name, _ in columns]
+    )
 
 
 def _with_fields(rows: pa.Table, wanted: Collection[str]) -> pa.Table:

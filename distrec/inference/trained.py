@@ -21,6 +21,7 @@ from distrec.inference.recommender import Recommender, Scoring
 from distrec.inference.request import Request
 from distrec.inference.seen import Seen
 from distrec.inference.tables import as_table, entity_rows, pair_rows
+from distrec.threads import MOST_THREADS, crew_of
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,17 @@ class TrainedModel(Scoring, ABC):
         if isinstance(rows, list):
             return self._predict_dicts(rows, absent)
         table, size = as_table(rows, input_columns(self.config)), batch_rows(self.config)
+        given = set(table.schema.names)
         for name in self.required_columns(absent):
-            if name not in table.schema.names:
+            if name not in given:
                 cure = f" To score without it, pass absent=[{name!r}]." * (name in self.config.features)
                 raise InputError(f"The rows have no column {name!r}.{cure}")
-        batches = (table.slice(start, size) for start in range(0, table.num_rows, size))
-        return np.concatenate([np.empty(0), *(self.score(self.encode(batch).inputs) for batch in batches)])
+        if table.num_rows <= size:
+            return self._scores(table) if table.num_rows else np.empty(0)
+        with crew_of(MOST_THREADS) as crew:
+            return np.concatenate(
+                crew.map(self._scores, (table.slice(at, size) for at in range(0, table.num_rows, size)))
+            )
 
     def recommend(
         self, users: Any = None, k: int = 100, *, exclude: Any = None, history: Any = None, items: Any = None
@@ -103,6 +109,9 @@ class TrainedModel(Scoring, ABC):
 
     @abstractmethod
     def score(self, inputs: Any) -> np.ndarray: ...
+
+    def _scores(self, rows: pa.Table) -> np.ndarray:
+        return self.score(self.encode(rows).inputs)
 
     def _predict_dicts(self, rows: list[dict], absent: Collection[str]) -> np.ndarray:
         """Rows with the same keys go together, so that each brings its own features or takes stored ones."""

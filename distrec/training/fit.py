@@ -4,14 +4,18 @@ from typing import Any
 
 import torch
 
+from distrec.allocator import keep_freed_memory
 from distrec.data.tasks import TaskMap
+from distrec.models import MODELS
 from distrec.progress import Progress
-from distrec.training.allocator import keep_freed_memory
+from distrec.threads import crew_of
 from distrec.training.gradient_loop import GradientLoop
 from distrec.training.job import Job
 from distrec.training.memory_plan import GB, MemoryPlan
 from distrec.training.ranking.alternating_loop import AlternatingLoop
 from distrec.workers import Workers
+
+SMALLEST_SLICE = 1024
 
 
 def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> dict[str, Any]:
@@ -21,5 +25,10 @@ def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> di
         plan, room = MemoryPlan.of(job.config, job.prepared), torch.cuda.mem_get_info(workers.device)[1]
         if plan.gpu_bytes > room:
             raise plan.refusal(plan.gpu_bytes, f"its GPU has {room / GB:.1f} GB")
-    loop = AlternatingLoop if job.config.task == "ranking" else GradientLoop
-    return loop(job, workers, task_map, progress).fit()
+    config = job.config
+    if config.task == "ranking":
+        return AlternatingLoop(job, workers, task_map, progress).fit()
+    # A user's model may keep state, or relate a batch's rows to one another.
+    divisible = workers.device.type == "cpu" and config.model.name in MODELS
+    with crew_of(config.train.batch_size // workers.count // SMALLEST_SLICE if divisible else 1) as crew:
+        return GradientLoop(job, workers, task_map, progress, crew).fit()

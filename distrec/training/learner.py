@@ -65,7 +65,7 @@ class Learner:
             WarmStart(config, prepared, earlier).fill(self.model, self.optimiser, self.tables, scale)
         self.imputer = Imputer.fit(config, prepared)
         self.scorer = Scorer(
-            self.model, self.tables, Scale.of(config, prepared.first_labels), device, self.imputer
+            self.model, self.tables, Scale.of(config, prepared.first_labels), device, self.imputer, crew
         )
 
         self.sampler = Sampler(self.layout, config.sampling, train.seed)
@@ -86,7 +86,7 @@ class Learner:
             torch.tensor(self.model.head_weights, device=device),
             self._noise,
             first,
-            __import__("os").environ.get("BF") == "1",
+            on_gpu and torch.cuda.is_bf16_supported(including_emulation=False),
             workers,
             crew,
         )

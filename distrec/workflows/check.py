@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import cast
 
 from distrec import storage
 from distrec.config import Config, ConfigSource, load_config
@@ -15,11 +14,11 @@ from distrec.inspection.problems import Problems
 from distrec.inspection.report import Report
 from distrec.progress import Progress
 from distrec.runtime.choice import check_output_outlives_job, start_runtime
+from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.memory_plan import MemoryPlan
 from distrec.workflows.curves import require_mlflow
 from distrec.workflows.run_folder import RunFolder
-from distrec.workflows.warm_start import continuing
 
 
 def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Report:
@@ -37,7 +36,7 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
         with problems.noting():
             requirement(checked)
     with of_search.noting():
-        folder = _UntouchedFolder(checked, find_sources(checked), cast(storage.Claim, None))
+        folder = RunFolder(checked, find_sources(checked), storage.Claim())
         with problems.noting():
             if storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
                 report.notes.append(f"This run is already done, in {checked.output}.")
@@ -55,13 +54,6 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     # What training's own search for the files stops at is usually among the problems already.
     report.problems = problems.messages or of_search.messages
     return report
-
-
-class _UntouchedFolder(RunFolder):
-    """Is only asked whose run it holds, so it needs no claim and clears nothing up."""
-
-    def _remove_checkpoints(self) -> None:
-        pass
 
 
 def _require_workers(config: Config) -> None:

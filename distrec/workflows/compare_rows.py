@@ -78,4 +78,4 @@ def _new_ids(model: PointwiseModel, codes: np.ndarray) -> np.ndarray:
 def _score(model: PointwiseModel, codes: np.ndarray, lost: dict[str, np.ndarray]) -> np.ndarray:
     layout, kept = model.encoder.layout, np.zeros(len(codes), bool)
     codes = layout.hide(codes, np.stack([lost.get(field.name, kept) for field in layout.fields], axis=1))
-    return model.outputs(codes)
+    return model.scorer.score(codes)

@@ -16,9 +16,10 @@ from distrec.errors import InputError
 from distrec.features.columns import naming
 from distrec.inference.bundle import load
 from distrec.inference.score_files import SCORE, as_written, check_replaceable, passed_schema, write_output
-from distrec.inference.trained import Encoded, TrainedModel
+from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
 from distrec.runtime.choice import check_output_outlives_job, start_tasks
+from distrec.threads import MOST_THREADS, crew_of
 
 MOST_FEATURES_NAMED = 5
 ROWS_PER_TASK = 1 << 18
@@ -98,19 +99,20 @@ def _score(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> 
     batches = (
         (file, rows) for file, groups in stretches for rows in read_file(file, columns, model.config, groups)
     )
-    for rows, encoded in map_in_threads(partial(_encode, model), batches):
+
+    def score(batch: tuple[File, pa.Table]) -> Scored:
+        file, rows = batch
+        with naming(f"{file.path}:"):
+            encoded = model.encode(rows)
         scores = pa.array(model.score(encoded.inputs))
-        yield as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
+        return as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
+
+    with crew_of(MOST_THREADS) as crew:
+        yield from map_in_threads(score, batches, crew.size)
 
 
 def _score_all(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> list[Scored]:
     return list(_score(model, schema, stretches))
-
-
-def _encode(model: TrainedModel, batch: tuple[File, pa.Table]) -> tuple[pa.Table, Encoded]:
-    file, rows = batch
-    with naming(f"{file.path}:"):
-        return rows, model.encode(rows)
 
 
 def _reported(model: TrainedModel, scored: Iterable[Scored], progress: Progress) -> Iterator[pa.Table]:

@@ -78,9 +78,12 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds another run: {change}. Give another output, or --overwrite to replace it."
             )
-        if finished and _read_record(self.checkpoints) == record:  # It was killed as it cleared up.
-            self._remove_checkpoints()
         return storage.read_json(f"{self.path}/metrics.json") if finished else None
+
+    def clear_up(self) -> None:
+        """A finished run may have been killed before it had done so."""
+        if _read_record(self.checkpoints) == _read_record(self.path):
+            self._remove_checkpoints()
 
     @contextmanager
     def preparing(self) -> Iterator[str]:

@@ -56,6 +56,7 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
     with show_progress(quiet) as progress, storage.exclusive(config.output, progress.note) as claim:
         run = RunFolder(config, sources, claim)
         if metrics := run.finished_metrics(overwrite):
+            run.clear_up()
             progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
             return metrics
 

@@ -59,7 +59,7 @@ def fetch(tables: Tables, codes: np.ndarray, device: torch.device) -> dict[str, 
 
 def wanted_rows(specs: list[TableSpec], codes: np.ndarray, padded: bool = False) -> list[np.ndarray]:
     """Each table's codes in turn. A list's are followed by their `places` and `uses`."""
-    wanted = []
+    wanted: list[np.ndarray] = []
     for spec in specs:
         slots = codes[:, spec.field.slots]
         wanted += [np.maximum(slots[:, 0], UNKNOWN)] if spec.field.width == 1 else _members(slots, padded)

@@ -1,1 +1,0 @@
-from distrec.training.continuing import continuing  # noqa
