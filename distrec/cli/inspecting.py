@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import distrec
-from distrec.cli.arguments import ConfigFile, Overrides, Overwrite
+from distrec.cli.arguments import ConfigFile, Decimal, Encoding, Overrides, Overwrite, Quoted, Separator
 
 app = typer.Typer()
 
@@ -21,12 +21,13 @@ def init(
     label: Annotated[str | None, typer.Option(metavar="COL", help="What to predict; none to rank.")] = None,
     user_table: Table = None,
     item_table: Table = None,
-    separator: Annotated[str | None, typer.Option(help="What separates the cells of text files.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="The encoding of text files.")] = None,
-    quoted: Annotated[str | None, typer.Option(metavar="BOOL", help='Whether " quotes cells.')] = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quoted: Quoted = None,
 ) -> None:
     """Print a drafted config for a log."""
-    options = {"separator": separator, "encoding": encoding, "quoted": quoted}
+    options = {"separator": separator, "encoding": encoding, "decimal": decimal, "quoted": quoted}
     try:
         draft = distrec.init(
             data, user=user, item=item, label=label, user_table=user_table, item_table=item_table, **options

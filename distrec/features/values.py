@@ -154,7 +154,7 @@ def read_values(
     for name, feature in features.items():
         if name not in values:
             values[name] = feature_values(name, feature, columns.get(name, absent))
-    return values
+    return {name: values[name] for name in (config.user.id, config.item.id, *features)}
 
 
 def _alike(features: dict[str, Feature], columns: dict[str, Column]) -> Iterable[list[str]]:

@@ -15,7 +15,8 @@ def init(
     item_table: PathLike | None = None,
     separator: str | None = None,
     encoding: str | None = None,
-    quoted: bool | None = None,
+    decimal: str | None = None,
+    quoted: bool | str | None = None,
 ) -> str:
     """A commented YAML config for a file, folder or glob. With no label, the task is ranking."""
     known = {
@@ -25,6 +26,7 @@ def init(
             "label": label,
             "separator": separator,
             "encoding": encoding,
+            "decimal": decimal,
             "quoted": quoted,
         },
         "user": {"id": user, "table": user_table},
