@@ -34,7 +34,7 @@ class TextbookLayer(torch.nn.Module):
             torch.stack([it.vector for it in lookup.direct.values()], 1) if lookup.direct else None,
         )
         each = F.embedding(lookup.rows, source.vectors) * lookup.counted[..., None]
-        each = each if large is None else each.index_add_(1, source.added_places, large)
+        each = each if large is None else each.index_add_(1, source.added_places, large.to(each.dtype))
         pairs = (product(total := each.sum(1), total) - product(each, each).sum(1)) / 2
         weights = torch.cat([self.folded.field_weights.flatten(0, 1), self.folded.pair_weights])
         return torch.addmm(self.folded.bias, torch.cat([each.flatten(1), pairs], 1), weights)

@@ -142,7 +142,8 @@ def test_ids_that_stay_away_are_dropped_when_asked(first, tmp_path):
         write_day(tmp_path, number)
         metrics = train(tmp_path, str(number), earlier, "train.forget_after=2", "train.epochs=1")
     recent = pa.concat_tables([day(2)[int(0.8 * ROWS) :], day(3), day(4)[: int(0.8 * ROWS)]])
-    assert known(tmp_path / "4", "user") == set(recent["user"].to_pylist())
+    came_back = known(tmp_path / "3", "user") & set(day(4)["user"].to_pylist())
+    assert known(tmp_path / "4", "user") == set(recent["user"].to_pylist()) | came_back
     assert (
         metrics["warm_start"]["dropped"]["user"]
         == len(known(tmp_path / "3", "user") - known(tmp_path / "4", "user"))
@@ -174,6 +175,19 @@ def test_a_day_that_was_written_again_is_refused(first, tmp_path):
     write_day(tmp_path, 1, day(1).take(np.arange(ROWS)[::-1]))
     with pytest.raises(InputError, match=r"repeats rows that .* has learnt"):
         train(tmp_path, "second", first)
+
+
+def test_rows_that_were_learnt_are_never_judged_on(first, tmp_path):
+    write_day(tmp_path, 2)
+    with pytest.raises(InputError, match=r"has learnt from .* cannot be in data\.test"):
+        train(tmp_path, "second", first, f"data.test={first.parent}/log")
+    train(tmp_path, "second", first)
+    metrics = train(tmp_path, "older", tmp_path / "second", f"data.train={first.parent}/log")
+    assert not {"valid", "test"} & set(metrics)
+
+    write_day(tmp_path, 3)  # A retried run's config does not keep the next one from learning.
+    overrides = (f"data.train={tmp_path}/log", f"output={tmp_path}/third")
+    assert distrec.train(tmp_path / "older/config.yaml", *overrides, quiet=True)["train"]["epochs"] == 1
 
 
 def test_a_text_day_with_features_in_another_order_and_no_click_goes_on(first, tmp_path):

@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from distrec import storage
 from distrec.config import Config
 from distrec.data.directory import Directory
 from distrec.data.handover import Earlier, History
@@ -15,6 +16,7 @@ from distrec.data.split import LEARNT_SOURCES
 from distrec.data.survey import Survey
 from distrec.data.tallies import Folding, FoldSums, RecordPlan
 from distrec.errors import InputError
+from distrec.features.arrow_files import read_arrow
 from distrec.features.drift import Shares, shares_of
 from distrec.features.encoder import Encoder, load_encoder
 from distrec.features.fitting import Statistics, with_crosses
@@ -39,7 +41,7 @@ class Fitted:
 
 def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earlier | None) -> Fitted:
     config = survey.config
-    statistics, carried, sample = _gather(survey, side_tables)
+    (statistics, carried, cut), sample = _gather(survey, side_tables)
     before = load_encoder(config, f"{earlier.model}/encoder", side_tables) if earlier else None
     history = History.load(earlier.handover) if earlier else History({}, {})
     shares = shares_of(statistics, before.codings if before else {})
@@ -51,7 +53,7 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
             own = history.usage[str(before.layout.named(name).index)]
             run, forget_after = earlier.lineage.runs + 1, config.train.forget_after
             vocabularies[name], usage[name] = grown_vocabulary(
-                counts, before.codings[name], own, run, forget_after
+                counts, cut.counts[name], before.codings[name], own, run, forget_after
             )
         else:
             vocabularies[name], totals = counts.vocabulary()
@@ -78,7 +80,9 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
 
 def keep_earlier(config: Config, side_tables: dict[str, SideTable], earlier: Earlier) -> Fitted:
     """For a warm start that takes no steps."""
-    encoder = load_encoder(config, f"{earlier.model}/encoder", side_tables)
+    paths = {side: f"{earlier.model}/encoder/{side}.arrow" for side in side_tables}
+    stored = {side: SideTable(read_arrow(path)) for side, path in paths.items() if storage.exists(path)}
+    encoder = load_encoder(config, f"{earlier.model}/encoder", side_tables | stored)
     return Fitted(
         encoder, origins={it.index: np.arange(it.size, dtype=np.int32) for it in encoder.layout.fields}
     )
@@ -104,17 +108,20 @@ def fit_on_entities(
     return statistics.encoder(side_tables)
 
 
-def _gather(survey: Survey, side_tables: dict[str, SideTable]) -> tuple[Statistics, Statistics, RowSample]:
-    """The statistics of the new training rows, those of the carried ones, and a sample of both."""
+def _gather(survey: Survey, side_tables: dict[str, SideTable]) -> tuple[list[Statistics], RowSample]:
+    """The statistics of the new training rows, the carried ones and the cut ones; and a sample."""
     config, pieces = survey.config, survey.learnt_pieces
-    statistics, samples = {source: Statistics(config) for source in LEARNT_SOURCES}, []
+    statistics, samples = {source: Statistics(config) for source in (*LEARNT_SOURCES, "cut")}, []
     task = partial(fit_piece, side_tables, survey.split, survey.learnt_rows)
-    for (source, _), (own, sample) in zip(pieces, survey.run("Fitting features", task, pieces), strict=True):
+    for (source, _), (own, cut, sample) in zip(
+        pieces, survey.run("Fitting features", task, pieces), strict=True
+    ):
         statistics[source].merge(own)
+        statistics["cut"].merge(cut)
         samples.append(sample)
     if not len((sample := RowSample.joined(samples)).labels):
         raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}.")
-    return statistics["train"], statistics["carried"], sample
+    return list(statistics.values()), sample
 
 
 def _following(fitted: Fitted, before: Encoder, history: History) -> Fitted:

@@ -14,6 +14,7 @@ from distrec.errors import InputError
 from distrec.hashing import GOLDEN, scramble, seed_of
 
 MARKS_PER_RUN, MOST_RUNS_MARKED = 2048, 400
+MOST_REPEATED = 0.05  # Logs do send a few rows twice.
 _BYTES_AT_EACH_END = 1 << 16
 _FILE = "learnt.safetensors"
 
@@ -57,7 +58,7 @@ class Learnt:
             if len(marks) and len(known):
                 limit = min(marks[-1], known[-1])
                 compared = min((marks <= limit).sum(), (known <= limit).sum())
-                if len(np.intersect1d(marks, known, assume_unique=True)) > max(compared / 2, 2):
+                if len(np.intersect1d(marks, known, assume_unique=True)) > max(compared * MOST_REPEATED, 2):
                     raise InputError(
                         f"data.train repeats rows that {earlier} has learnt from other files: the same "
                         "users, items and times. Give only new rows, or go on from the run before those."

@@ -58,9 +58,13 @@ class RowSample:
 
 def fit_piece(
     side_tables: dict[str, SideTable], split: Split, train_rows: int, item: PartPiece
-) -> tuple[Statistics, RowSample]:
-    """Second pass: gather the encoder's statistics, from training rows alone."""
+) -> tuple[Statistics, Statistics, RowSample]:
+    """Second pass: gather the encoder's statistics, from training rows alone.
+
+    Those of the cut rows only say what is not to be forgotten.
+    """
     (source, piece), config, statistics = item, split.config, Statistics(split.config)
+    cut = Statistics(config)
     candidates = config.features if config.crosses == "auto" else config.context.features
     sampled = id_columns(config) + [
         name for name, it in candidates.items() if it.kind in ("category", "number")
@@ -68,6 +72,11 @@ def fit_piece(
     share = SAMPLE_ROWS / train_rows
 
     def fit(rows: pa.Table, numbers: np.ndarray) -> RowSample:
+        if config.train.forget_after:
+            held_out = ~split.parts_from(source, rows, numbers)["train"]
+            cut.add(
+                read_values(config, side_tables, rows.filter(held_out)), numbers[held_out].view(np.uint64)
+            )
         rows, numbers = _training_rows(split, source, rows, numbers)
         values = read_values(config, side_tables, rows)
         statistics.add(values, random_bits(numbers, "sample"))
@@ -78,7 +87,7 @@ def fit_piece(
         )
 
     columns = input_columns(config) + target_columns(config) + split.columns_from(source)
-    return statistics, RowSample.joined(list(map_piece(fit, piece, columns, config)))
+    return statistics, cut, RowSample.joined(list(map_piece(fit, piece, columns, config)))
 
 
 def tally_piece(plan: RecordPlan, split: Split, item: PartPiece) -> list[Tally]:

@@ -29,7 +29,6 @@ class Size:
     item_crowding: float
     earlier_rows: int = 0
     """Those that the runs before this one trained on."""
-    learns: bool = True
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,11 @@ class Prepared:
     def first_labels(self) -> Labels:
         return self.earlier.lineage.first_labels if self.earlier else self.labels
 
+    @property
+    def learns(self) -> bool:
+        """False for a warm start that is to take no step."""
+        return self.changes.get("learns", True)
+
     def pretrained_folder(self, side: str) -> str:
         return f"{self.folder}/pretrained/{side}"
 
@@ -70,7 +74,7 @@ class Prepared:
         size = Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
         if not self.earlier:
             return size
-        return replace(size, earlier_rows=self.earlier.lineage.rows, learns=self.changes["learns"])
+        return replace(size, earlier_rows=self.earlier.lineage.rows)
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows have used each row of its table, over all runs."""

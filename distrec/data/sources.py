@@ -1,6 +1,7 @@
 """All the files that a config names, checked as far as their headers allow."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from distrec import storage
 from distrec.config import Config
@@ -24,6 +25,8 @@ class Sources:
     skipped: int = 0
     """The training files that the earlier run has learnt from."""
     learns: bool = True
+    tail_learnt: bool = False
+    """Whether the rows that would be cut from the training files have since been learnt."""
 
     @property
     def some_paths(self) -> list[str]:
@@ -75,14 +78,24 @@ def find_sources(config: Config) -> Sources:
 def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
     """Without the files that have been learnt, and with the rows that were held out of them."""
     files = sources.parts["train"]
-    runs = Learnt.load(earlier.handover).runs_of(files)
+    runs = (learnt := Learnt.load(earlier.handover)).runs_of(files)
+    for part in sorted(sources.parts.keys() - {"train"}):
+        for file in compress(sources.parts[part], learnt.runs_of(sources.parts[part])):
+            raise InputError(f"{earlier.path} has learnt from {file.path}, so it cannot be in data.{part}.")
     # With nothing new, the latest files still give the rows to be judged on.
     wanted = 0 if 0 in runs else runs.max()
     parts = sources.parts | {"train": [file for file, run in zip(files, runs, strict=True) if run == wanted]}
     learns = bool(wanted == 0 and config.train.epochs)
     if learns and storage.names_in(held_out := f"{earlier.handover}/{HELD_OUT}"):
         parts["carried"] = find_files([held_out], config.data)
-    return replace(sources, parts=parts, earlier=earlier, skipped=int((runs > 0).sum()), learns=learns)
+    return replace(
+        sources,
+        parts=parts,
+        earlier=earlier,
+        skipped=int((runs > 0).sum()),
+        learns=learns,
+        tail_learnt=0 < wanted < earlier.lineage.runs,
+    )
 
 
 def load_side_tables(

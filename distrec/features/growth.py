@@ -29,11 +29,11 @@ class Usage:
 
 
 def grown_vocabulary(
-    counts: Counts, earlier: Vocabulary, usage: Usage, run: int, forget_after: int | None
+    counts: Counts, held_out: Counts, earlier: Vocabulary, usage: Usage, run: int, forget_after: int | None
 ) -> tuple[Vocabulary, Usage]:
-    """`counts` are those of this run, and take in the earlier ones."""
+    """`counts` are of this run's training rows, and take in the earlier ones. Held-out keys count as met."""
     last_runs = usage.last_runs.copy()
-    met = earlier.index.find(counts.totals()[0])
+    met = earlier.index.find(np.concatenate([counts.totals()[0], held_out.totals()[0]]))
     last_runs[met[met >= 0]] = run
     kept = run - last_runs < (forget_after or run)
     counts.add_counted(earlier.keys[kept], usage.counts[kept], earlier.complete)

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -16,6 +17,8 @@ from distrec.errors import InputError
 # Starting an execution takes a moment, and planning one takes time for each item.
 ITEMS_PER_EXECUTION = 1024
 READS_PER_EXECUTION = 16
+SECONDS_TO_STAY = 60
+_timers: list[threading.Timer] = []
 
 
 def map_on_ray(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -42,7 +45,7 @@ def _datasets(task: Callable, items: Iterable, items_each: int, **options: Any) 
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
     # In the object store once, an encoder's arrays are shared by all of a node's tasks without a copy.
-    shared, remaining = [ray.put(task)], iter(items)
+    shared, remaining = [ray.put(task), not options["num_cpus"]], iter(items)
     while chunk := list(islice(remaining, items_each)):
         with ray.data.DataContext.current(context):
             # Not from_arrow, whose helper tasks would wait for ever for a free CPU.
@@ -61,11 +64,22 @@ def _results(dataset: ray.data.Dataset) -> Iterator:
             yield result
 
 
-def _run(block: pa.Table, task: ray.ObjectRef) -> pa.Table:
+def _run(block: pa.Table, task: ray.ObjectRef, stay: bool) -> pa.Table:
+    if stay:
+        _stay_alive()
     try:
         return _pack(ray.get(task)(_unpack(block)))
     except (InputError, OSError) as error:  # Returned, because Ray would log it and wrap it in a traceback.
         return _pack(error)
+
+
+def _stay_alive() -> None:
+    """Ray ends an idle process after a second, unless it owns an object. Another takes seconds to start."""
+    while _timers:
+        _timers.pop().cancel()
+    _timers.append(threading.Timer(SECONDS_TO_STAY, list.clear, [[ray.put(None)]]))
+    _timers[0].daemon = True
+    _timers[0].start()
 
 
 def _pack(value: Any) -> pa.Table:

@@ -1,6 +1,7 @@
 """Running a job in Ray Train workers, and starting them again when one is lost."""
 
 import logging
+import os
 import threading
 import time
 from concurrent.futures import Future, wait
@@ -10,9 +11,9 @@ from typing import Any
 import pyarrow.fs
 import ray
 import ray.train
-import ray.train.torch
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from distrec import storage
 from distrec.errors import InputError, Stopped
@@ -20,7 +21,7 @@ from distrec.progress import Progress
 from distrec.runtime.capacity import Seats, find_seats
 from distrec.runtime.mailbox import Mailbox
 from distrec.runtime.nodes import can_grow, node_kinds, on_node
-from distrec.runtime.ray_worker import OwnRendezvous, work
+from distrec.runtime.ray_launch import OwnRendezvous, launch
 from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
@@ -33,6 +34,9 @@ MOST_FAILURES_IN_A_ROW = 4
 
 def fit_on_ray(job: Job, progress: Progress, seats: Seats | None = None) -> dict[str, Any]:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    os.environ.setdefault(
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0"
+    )  # A process whose news nothing here reads.
     assert job.config.cluster
     seats = seats or find_seats(job.config.cluster, MemoryPlan.of(job.config, job.prepared))
     running, failures, reached = job, 0, latest_position(job.folder)
@@ -68,10 +72,10 @@ def _attempt(job: Job, seats: Seats, progress: Progress) -> dict[str, Any]:
     mailbox: Any = ray.remote(Mailbox).options(**on_node()).remote()
     job.claim.confirm()
     storage.remove(f"{job.folder}/ray")  # Ray Train would take its old notes for a run to restore.
-    trainer = ray.train.torch.TorchTrainer(
-        work,
+    trainer = DataParallelTrainer(
+        launch,
         train_loop_config={"job": job, "mailbox": mailbox, "threads": seats.threads},
-        torch_config=OwnRendezvous(),
+        backend_config=OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.config.cluster.workers,
             use_gpu=job.config.cluster.gpu,
@@ -105,7 +109,7 @@ def _attempt(job: Job, seats: Seats, progress: Progress) -> dict[str, Any]:
     return outcome["metrics"]
 
 
-def _fit(trainer: ray.train.torch.TorchTrainer, running: Future[object]) -> None:
+def _fit(trainer: DataParallelTrainer, running: Future[object]) -> None:
     try:
         running.set_result(trainer.fit())
     except BaseException as error:

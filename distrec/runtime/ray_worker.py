@@ -11,7 +11,6 @@ import ray.train
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 
 from distrec.errors import InputError, Stopped
@@ -26,6 +25,8 @@ def work(settings: dict[str, Any]) -> None:
     context, job, mail = ray.train.get_context(), settings["job"], ProgressByMail(settings["mailbox"])
     torch.set_num_threads(settings["threads"])
     device = ray.train.torch.get_device() if job.config.cluster.gpu else torch.device("cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     workers = Workers(context.get_world_rank(), context.get_world_size(), device)
     if workers.count > 1:
         os.environ["LOCAL_WORLD_SIZE"] = str(context.get_local_world_size())  # TorchRec plans by it.
@@ -62,13 +63,3 @@ def _join_process_group(workers: Workers) -> None:
     store = dist.TCPStore(host, port, workers.count, is_master=workers.rank == 0, master_listen_fd=handle)
     backend = "nccl" if workers.device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=workers.rank, world_size=workers.count)
-
-
-class _NoSetUp(Backend):
-    share_cuda_visible_devices = True  # NCCL needs to see the other GPUs of a node.
-
-
-class OwnRendezvous(ray.train.torch.TorchConfig):
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _NoSetUp

@@ -32,7 +32,7 @@ class Imputer:
         if treatment == "unknown":
             return cls(layout, {})
         encoder = load_encoder(config, prepared.encoder_folder, {})
-        if prepared.earlier and not prepared.size.learns:
+        if prepared.earlier and not prepared.learns:
             return cls.load(encoder, prepared.earlier.model)
         sample, donors = first_rows(prepared.parts["train"], SAMPLE_ROWS).codes, {}
         for field in layout.given("user", "item", "context"):

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from distrec.config import Config, load_config, with_settings
+from distrec.config import Config, load_config
 from distrec.data.prepared import Size
 from distrec.models import model_class
 from distrec.models.ranking import ranker_class
@@ -49,8 +49,7 @@ def _for_rows(config: Config, size: Size) -> Config:
         "train.epochs": min(math.ceil(ROWS_TO_TRAIN_ON / rows), MOST_EPOCHS),
         "train.l2": _rounded(model_class(config.model.name).prior / rows),
     }
-    config = filled(config, from_rows)
-    return config if size.learns else with_settings(config, {"train.epochs": 0})
+    return filled(config, from_rows)
 
 
 def _from_time(config: Config) -> dict[str, Any]:

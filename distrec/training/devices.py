@@ -58,7 +58,7 @@ class Gpu:
         self.feeders = min(torch.get_num_threads(), MOST_THREADS)
         self._transfers, self._rehearsals = torch.cuda.Stream(device), Counter[Shapes]()
         self._recordings: dict[Shapes, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
-        self._pool = torch.cuda.graph_pool_handle()
+        self._pool, self._recording = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
     def send(self, arrays: list[np.ndarray]) -> _Parcel:
         pinned = torch.empty(sum(array.size for array in arrays), dtype=torch.int32, pin_memory=True)
@@ -85,7 +85,7 @@ class Gpu:
     def _record(self, sent: _Parcel) -> None:
         graph, inputs = torch.cuda.CUDAGraph(), torch.empty_like(sent.packed)
         # In the default mode, the feeders' transfers would spoil the recording.
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._recording, capture_error_mode="thread_local"):
             loss = self._step(_unpacked(inputs, sent.shapes))
         self._recordings[sent.shapes] = (graph, inputs, loss)
 

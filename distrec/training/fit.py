@@ -1,10 +1,12 @@
 """The one function that trains, in the calling process and in each Ray Train worker."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from distrec.allocator import keep_freed_memory
+from distrec.config import with_settings
 from distrec.data.tasks import TaskMap
 from distrec.models import MODELS
 from distrec.progress import Progress
@@ -25,10 +27,10 @@ def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> di
         plan, room = MemoryPlan.of(job.config, job.prepared), torch.cuda.mem_get_info(workers.device)[1]
         if plan.gpu_bytes > room:
             raise plan.refusal(plan.gpu_bytes, f"its GPU has {room / GB:.1f} GB")
-    config = job.config
+    config = job.config if job.prepared.learns else with_settings(job.config, {"train.epochs": 0})
     if config.task == "ranking":
         return AlternatingLoop(job, workers, task_map, progress).fit()
     # A user's model may keep state, or relate a batch's rows to one another.
     divisible = workers.device.type == "cpu" and config.model.name in MODELS
     with crew_of(config.train.batch_size // workers.count // SMALLEST_SLICE if divisible else 1) as crew:
-        return GradientLoop(job, workers, task_map, progress, crew).fit()
+        return GradientLoop(replace(job, config=config), workers, task_map, progress, crew).fit()

@@ -37,7 +37,8 @@ class DenseOptimiser:
 
     def add(self, gradients: Sequence[torch.Tensor]) -> None:
         """One for each of `trained`, as `backward` would have added them."""
-        torch._foreach_add_([parameter.grad for parameter in self.trained], list(gradients))  # type: ignore[misc]
+        sums = [it.grad for it in self.trained if it.grad is not None]
+        torch._foreach_add_(sums, list(gradients))
 
     def step(self, step: int, penalised: bool = True) -> None:
         """Step 0 starts afresh from the parameters as they are."""

@@ -41,7 +41,7 @@ def tune(
 def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> Choice:
     from distrec.runtime.ray_tune import run_trials
 
-    if not base.config.train.epochs:
+    if not base.prepared.learns:
         raise InputError("A sweep needs rows to learn from, and the warm start has learnt all of these.")
     if not base.prepared.rows("valid"):
         raise InputError("A sweep is judged on validation rows, and there are none.")

@@ -1,9 +1,9 @@
 """The vectors and linear weights of fields, and the look-ups that models make in them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import nn
@@ -82,7 +82,18 @@ class Fields(nn.Module):
         if batch.presence is not None:
             counted = counted * batch.presence.index_select(1, self.field_of_slot)
         direct = {int(place): field(batch) for place, field in self.direct.items()}
-        return Lookup(self, within.add_(self.first_row), counted, direct)
+        return Lookup(self, within.add_(self.first_row), counted, direct, {})
+
+
+def _remembered(compute: Callable[["Lookup"], torch.Tensor]) -> Any:
+    """Before Python 3.12, `cached_property` lets only one thread compute at a time, whatever the instance."""
+
+    def get(lookup: "Lookup") -> torch.Tensor:
+        if compute not in lookup.found:
+            lookup.found[compute] = compute(lookup)
+        return lookup.found[compute]
+
+    return property(get, doc=compute.__doc__)
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,7 @@ class Lookup:
     counted: torch.Tensor
     direct: dict[int, Direct]
     """By the field's place in `source.fields`."""
+    found: dict[Callable, torch.Tensor]
 
     def pool(self, table: torch.Tensor) -> torch.Tensor:
         """The sum of the batch's rows in any table that is laid out as the replicated one is."""
@@ -104,19 +116,19 @@ class Lookup:
         )
         return self._counts @ table if dense else lowered(sum_pool(table, self.rows, self.counted))
 
-    @cached_property
+    @_remembered
     def _counts(self) -> torch.Tensor:
         """[B, rows of the table]. A GPU multiplies by this faster than it sorts a look-up's gradients."""
         counts = self.counted.new_zeros(len(self.rows), len(self.source.vectors), dtype=torch.bfloat16)
         return counts.scatter_add_(1, self.rows.long(), self.counted.bfloat16())
 
-    @cached_property
+    @_remembered
     def linear(self) -> torch.Tensor:
         """The sum of the linear weights, [B]."""
         pooled = self.pool(self.source.weights)[:, 0].float()
         return sum((values.weight for values in self.direct.values()), pooled)
 
-    @cached_property
+    @_remembered
     def total(self) -> torch.Tensor:
         """The sum of the vectors, [B, dim]."""
         total = self.pool(self.source.vectors)
@@ -124,7 +136,7 @@ class Lookup:
             total += values.vector
         return total
 
-    @cached_property
+    @_remembered
     def each(self) -> torch.Tensor:
         """Each field's vector, [B, fields, dim], in the order of `source.fields`."""
         table, count = self.source.vectors, len(self.source.fields)
