@@ -214,3 +214,16 @@ def test_many_slices_rarely_fail_an_equal_run_and_one_bad_slice_does():
     equal = [{str(it): simulated("rating", random) for it in range(10)} for _ in range(100)]
     assert np.mean([judge(slices, 0)["worse"] for slices in equal]) <= 0.07
     assert judge(equal[0] | {"new": simulated("rating", random, (2, 0.5))}, 0.002)["reasons"] == ["new rmse"]
+
+
+def test_text_in_another_dialect_gives_the_same_figures(tmp_path, capsys):
+    run, rows = trained_on(make_rows(500), tmp_path), make_rows(300, 1).drop_columns(["recent", "image"])
+    absent = ["topics", "words"]
+    rows = with_column(rows.drop_columns(absent), "age", np.arange(300) / 4)
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    text = with_column(rows, "age", [str(it).replace(".", ",") for it in rows["age"].to_pylist()])
+    pa.csv.write_csv(text, tmp_path / "rows.csv", pa.csv.WriteOptions(delimiter=";"))
+    options = ["--separator", ";", "--decimal", ",", "--json", "--absent", *absent]
+    assert command(run, run, tmp_path / "rows.csv", *options) == 0
+    expected = distrec.compare(run, run, tmp_path / "rows.parquet", absent, quiet=True)
+    assert json.loads(capsys.readouterr().out) == expected

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import distrec
-from distrec.cli.arguments import Absent, Exclude
+from distrec.cli.arguments import Absent, AsJson, Decimal, Encoding, Exclude, Quoted, Separator
 from distrec.cli.printing import print_comparison
 
 app = typer.Typer()
@@ -25,10 +25,25 @@ def compare(
     ] = None,
     absent: Absent = None,
     exclude: Exclude = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: AsJson = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quoted: Quoted = None,
 ) -> None:
     """Score two runs on the same rows. Exit with 1 if RUN is worse."""
-    report = distrec.compare(run, other_run, data, absent or (), tolerance=tolerance, exclude=exclude or ())
+    report = distrec.compare(
+        run,
+        other_run,
+        data,
+        absent or (),
+        tolerance=tolerance,
+        exclude=exclude or (),
+        separator=separator,
+        encoding=encoding,
+        decimal=decimal,
+        quoted=quoted,
+    )
     if as_json:
         print(json.dumps(report, indent=2))
     else:

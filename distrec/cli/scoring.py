@@ -6,7 +6,18 @@ from typing import Annotated, Any
 import typer
 
 import distrec
-from distrec.cli.arguments import Absent, Decimal, Encoding, Exclude, OnRay, Output, Quoted, Run, Separator
+from distrec.cli.arguments import (
+    Absent,
+    AsJson,
+    Decimal,
+    Encoding,
+    Exclude,
+    OnRay,
+    Output,
+    Quoted,
+    Run,
+    Separator,
+)
 from distrec.cli.printing import print_figures
 
 app = typer.Typer()
@@ -18,7 +29,7 @@ def evaluate(
     data: Annotated[str, typer.Argument(help="Labelled rows: a file, folder or glob.")],
     absent: Absent = None,
     exclude: Exclude = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: AsJson = False,
     separator: Separator = None,
     encoding: Encoding = None,
     decimal: Decimal = None,

@@ -7,8 +7,9 @@ from typing import Any
 
 from distrec import storage
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.files import require_columns
-from distrec.data.sources import target_columns
+from distrec.data.sources import id_columns, target_columns
 from distrec.errors import InputError
 from distrec.evaluation.verdict import judge
 from distrec.inference.bundle import load
@@ -17,7 +18,7 @@ from distrec.workflows.compare_rankings import sum_rankings
 from distrec.workflows.compare_rows import sum_rows
 from distrec.workflows.evaluate import refuse_exclusions
 from distrec.workflows.predict import files_to_score
-from distrec.workflows.recommend import Paths
+from distrec.workflows.recommend import Paths, files_with
 
 TOLERANCE = 0.002
 
@@ -31,11 +32,15 @@ def compare(
     *,
     tolerance: float | None = None,
     exclude: Paths = (),
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    quoted: bool | str | None = None,
 ) -> dict[str, Any]:
     """Whether `run` is "worse" than `other_run`, for what "reasons", and the figures of all "slices".
 
     `tolerance` is the share of the other run's figure that is too small to matter. For ranking, the pairs in
-    `exclude` count as seen.
+    `exclude` count as seen. Text files are read as `run` was trained, but for the options that are given.
     """
     tolerance = TOLERANCE if tolerance is None else tolerance
     if not 0 <= tolerance < math.inf:
@@ -44,15 +49,17 @@ def compare(
     config, other = (model.config for model in models)
     _check_comparable(config, other)
     refuse_exclusions(config, exclude)
+    dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
     for model, rival in ((models[1], config), (models[0], other)):
         own = [name for name in absent if name in model.config.features or name not in rival.features]
-        files = files_to_score(model, data, own)
+        files = files_to_score(model, data, own, dialect)
     require_columns(files, target_columns(config))
     with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
         if _weighing(config) != _weighing(other):
             progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
         if config.task == "ranking":
-            return judge(sum_rankings(models, files, exclude, folder, progress), tolerance)
+            seen = files_with(config, exclude, id_columns(config), dialect)
+            return judge(sum_rankings(models, files, seen, folder, progress), tolerance)
         return judge(sum_rows(models, files, folder, progress), tolerance)
 
 

@@ -21,7 +21,7 @@ from distrec.inference.factorised import FactorisedModel
 from distrec.inference.recommender import Recommender
 from distrec.inference.request import Request
 from distrec.progress import Progress
-from distrec.workflows.recommend import Paths, files_with, rows_of
+from distrec.workflows.recommend import rows_of
 
 
 class _Rival:
@@ -53,10 +53,10 @@ class _Rival:
 
 
 def sum_rankings(
-    models: Sequence[FactorisedModel], files: list[File], exclude: Paths, folder: str, progress: Progress
+    models: Sequence[FactorisedModel], files: list[File], exclude: list[File], folder: str, progress: Progress
 ) -> Slices:
     config, ids = models[0].config, id_columns(models[0].config)
-    request = Request.of(config, 1, rows_of(config, files_with(config, exclude, ids), ids), [], None)
+    request = Request.of(config, 1, rows_of(config, exclude, ids), [], None)
     # Each run reads the users' features in its own way. The pairs are the same in both directories.
     directories = []
     for place, model in enumerate(models):
