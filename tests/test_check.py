@@ -9,6 +9,7 @@ from logs import make_rows, prepared_for, settings_for
 
 import distrec
 from distrec.cli import main
+from distrec.config import load_config
 from distrec.inspection import sample
 from distrec.training.memory_plan import MemoryPlan
 
@@ -189,3 +190,25 @@ def test_the_command_exits_with_2_on_a_problem_and_prints_names_as_they_are(tmp_
     with pytest.raises(SystemExit, match="2"):
         main(["check", saved(settings, tmp_path), "data.label=stars"])
     assert "Problem: The label 'stars' must be 0 or 1" in capsys.readouterr().out
+
+
+def test_a_warm_start_is_foreseen_from_the_new_files_and_the_earlier_run(tmp_path):
+    settings = parts(tmp_path, 2, time="time") | {"crosses": "auto"}
+    distrec.train(settings, "train.epochs=1", quiet=True)
+    warm = (f"train.warm_start={settings['output']}", f"output={tmp_path}/next")
+    assert table(distrec.check(settings, *warm), "Defaults")["train.epochs"]["value"] == "0"
+
+    day = with_column(make_rows(100, 1), "time", 1000 + np.arange(100))
+    pq.write_table(with_column(day, "click", [0] * 100), tmp_path / "log/new.parquet")
+    report = distrec.check(settings, *warm)
+    metrics = distrec.train(settings, *warm, quiet=True)
+    config, split = load_config(tmp_path / "next/config.yaml"), table(report, "Split")
+    assert report.problems == [] and table(report, "Files")["train"]["rows"] == "100"
+    assert split["train"]["rows"] == f"{metrics['train']['rows']:,}"
+    assert split["test"]["new items"] == "0.0%" and metrics["test"]["new_item"]["rows"] == 0
+    assert table(report, "Defaults")["train.l2"]["value"] == str(config.train.l2)
+    size = distrec.load(config.output).encoder.layout.named("author").size
+    assert table(report, "Columns")["author"]["table rows"] == f"{size:,}"
+
+    pq.write_table(ROWS[:3000], tmp_path / "log/new.parquet")
+    assert_each_once(distrec.check(settings, *warm, overwrite=True).problems, "repeats rows")

@@ -103,7 +103,7 @@ def test_useless_columns_are_left_out_with_the_reason(tmp_path):
         "c": row,
         "d": [f"r{number}" for number in row],
         "e": [f"s{number // 10}" for number in row],
-        "f": [{"x": 1}] * ROWS,
+        "f": pa.array([[("x", 1)]] * ROWS, pa.map_(pa.string(), pa.int8())),
         "g": pa.array((19_000 + row // 800).astype(np.int32), pa.date32()),
     }
     text, config = draft(write(tmp_path / "log.parquet", columns))
@@ -257,3 +257,52 @@ def test_mistakes_are_one_message(tmp_path, capsys):
         main(["init", str(path), "--user", "whom", "--item", "what"])
     printed = capsys.readouterr()
     assert printed.out == "" and "Did you mean 'who'?" in printed.err
+
+
+def test_a_struct_is_drafted_by_its_fields(tmp_path):
+    _, columns = log(2000)
+    who, what = columns["who"], columns["what"]
+    columns |= {
+        "p": [{"home": {"town": f"t{it % 5}"}} for it in who],
+        "q": [{"type": 1, "size": 3, "indices": [1], "values": [it / 7]} for it in what],
+        "r": [{"list": [{"element": f"w{it % 9}"}]} for it in what],
+    }
+    text, config = draft(write(tmp_path / "log.parquet", columns))
+    assert kinds(config.user) == {"p.home.town": "category"}
+    assert kinds(config.item) == {"q": "vector", "r": "set"} and "left out" not in text
+
+
+def test_a_decimal_mark_makes_numbers_and_is_kept(tmp_path):
+    _, columns = log(2000)
+    rows = zip(*columns.values(), strict=True)
+    lines = [
+        f"{row % 1000};{who};{what};{y};1.{what:03},5;{who % 3},4,5"
+        for row, (who, what, y) in enumerate(rows)
+    ]
+    (tmp_path / "log.csv").write_text("\n".join([";who;what;y;a;b", *lines]))
+    (tmp_path / "people.csv").write_text("who,c\n1,2\n")
+    with pytest.raises(InputError, match=r"log\.csv.*give --separator ';'"):
+        draft(tmp_path)
+    text = draft(tmp_path, separator=";")[0]
+    assert "--decimal" in line_of(text, "a") and "people.csv: It may have another separator" in text
+    config = draft(tmp_path, separator=";", decimal=",")[1]
+    assert config.data.decimal == "," and not config.context.features
+    assert kinds(config.item) == {"a": "number"} and kinds(config.user) == {"b": ("set", ",")}
+
+
+@pytest.mark.parametrize("days", [1, 2])
+def test_the_drafted_path_takes_in_later_days(tmp_path, days):
+    write(tmp_path / "people.parquet", {"who": range(USERS), "a": np.arange(USERS) % 3})
+    for day in range(1, days + 1):
+        write(tmp_path / f"dt=2027-01-0{day}/0.parquet", log(500, seed=day)[1])
+    assert draft(tmp_path)[1].data.train == [f"{tmp_path}/dt=*"]
+
+
+def test_a_name_in_two_cases_is_one_column(tmp_path):
+    for seed, (label, name) in enumerate([("y", "tier"), ("Y", "Tier")]):
+        columns = log(1000, seed=seed)[1]
+        columns[label] = columns.pop("y")
+        write(tmp_path / f"{seed}.parquet", columns | {name: columns["who"] % 3})
+    text, config = draft(tmp_path)
+    assert list(config.features) == ["tier"] and "Y:" not in text
+    assert distrec.check(config).warnings == []

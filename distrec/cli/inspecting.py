@@ -1,6 +1,5 @@
 """The commands that look at data without training on it."""
 
-import re
 from typing import Annotated
 
 import typer
@@ -28,12 +27,9 @@ def init(
 ) -> None:
     """Print a drafted config for a log."""
     options = {"separator": separator, "encoding": encoding, "decimal": decimal, "quoted": quoted}
-    try:
-        draft = distrec.init(
-            data, user=user, item=item, label=label, user_table=user_table, item_table=item_table, **options
-        )
-    except distrec.InputError as error:  # The readers name keys of a config, and there is none yet.
-        raise distrec.InputError(re.sub(rf"\bdata\.({'|'.join(options)})\b", r"--\1", str(error))) from None
+    draft = distrec.init(
+        data, user=user, item=item, label=label, user_table=user_table, item_table=item_table, **options
+    )
     typer.echo(draft.encode(), nl=False)  # A config is UTF-8, whatever the terminal is.
 
 

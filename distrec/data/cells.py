@@ -22,7 +22,7 @@ def with_plain_numbers(batch: pa.RecordBatch, config: Config, dialect: Dialect) 
             if name in (config.user.id, config.item.id):
                 batch = batch.set_column(place, name, _plain_ids(batch[place]))
             elif name in numbers:
-                batch = batch.set_column(place, name, _plain_decimals(batch[place], dialect))
+                batch = batch.set_column(place, name, plain_decimals(batch[place], dialect))
     return batch
 
 
@@ -41,7 +41,7 @@ def _plain_ids(cells: pa.Array) -> pa.Array:
     return pc.replace_with_mask(cells, scientific, numbers.cast(pa.int64()).cast(cells.type))
 
 
-def _plain_decimals(cells: pa.Array, dialect: Dialect) -> pa.Array:
+def plain_decimals(cells: pa.Array, dialect: Dialect) -> pa.Array:
     if dialect.decimal is None:
         if _has_any(cells, b",") and (
             found := cells.filter(pc.match_substring_regex(cells, r"^[-+]?[\d.]+,[\d.,]+([eE][-+]?\d+)?$"))

@@ -14,12 +14,12 @@ class Dialect:
     encoding: str
     decimal: str | None
     quoted: bool | Literal["backslash"] | None
-    scoring: bool = False
+    by_options: bool = False
     """Whether the command's options describe it. Otherwise the config does."""
 
     @classmethod
-    def of(cls, data: Data, scoring: bool = False) -> Self:
-        return cls(data.separator, data.encoding, data.decimal, data.quoted, scoring)
+    def of(cls, data: Data, by_options: bool = False) -> Self:
+        return cls(data.separator, data.encoding, data.decimal, data.quoted, by_options)
 
     @classmethod
     def to_score(cls, config: Config, **options: Any) -> Self:
@@ -33,4 +33,4 @@ class Dialect:
             raise InputError(str(error).replace("data.", "--")) from None
 
     def cure(self, key: str, value: str) -> str:
-        return f"give --{key} {value}" if self.scoring else f"set data.{key}={value}"
+        return f"give --{key} {value}" if self.by_options else f"set data.{key}={value}"

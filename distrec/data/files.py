@@ -39,6 +39,10 @@ class File:
     implied: Implied = field(default_factory=Implied)
     """The columns that are not stored under their name."""
 
+    @property
+    def size(self) -> int:
+        return int(self.version.partition(":")[0])
+
     def has(self, column: str) -> bool:
         return self.holds(column) or column in self.partitions
 

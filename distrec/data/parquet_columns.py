@@ -40,6 +40,11 @@ class Implied:
     def names(self) -> tuple[str, ...]:
         return (*self.paths, *self.ranges)
 
+    @property
+    def structs(self) -> set[str]:
+        """The columns whose fields are columns too."""
+        return {".".join(path[:-1]) for path in self.paths.values() if len(path) > 1}
+
     def sources(self, names: list[str]) -> list[str]:
         """The stored columns that hold the named ones."""
         return list(dict.fromkeys(self.paths.get(it, (it,))[0] for it in names if it not in self.ranges))

@@ -20,6 +20,7 @@ from distrec.errors import InputError
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|", ".txt": ",", ".dat": ","}
+ANY_SEPARATOR = "[,;\t|\x01]"
 BLOCK_BYTES = 1 << 22
 # Not NA or None, which are also a country's code and an ordinary category.
 NULLS = ["", "\\N", "NULL", "null", "nan", "NaN", "NaT", "<NA>", "#N/A"]
@@ -41,6 +42,10 @@ def suffix_of(path: str) -> str:
     """Of the file that is left when it is decompressed."""
     name = PurePosixPath(path.lower())
     return name.with_suffix("").suffix if name.suffix in COMPRESSIONS else name.suffix
+
+
+def compression_of(path: str) -> str | None:
+    return COMPRESSIONS.get(PurePosixPath(path).suffix.lower())
 
 
 def read_header(path: str, dialect: Dialect) -> Header:
@@ -69,7 +74,7 @@ def header_cure(header: Header) -> str:
         return " It is empty."
     if line.startswith("{"):
         return " It seems to be JSON. Convert it to Parquet or CSV."
-    if any(re.fullmatch(r"-?[\d.]+", cell) for cell in re.split("[,;\t|\x01]", line)):
+    if any(re.fullmatch(r"-?[\d.]+", cell) for cell in re.split(ANY_SEPARATOR, line)):
         return (
             f" Its first line, {line[:60]!r}, seems to be a row. A text file needs a header: in Spark, "
             'write it with .option("header", True).'
@@ -100,7 +105,7 @@ def read_text(path: str, header: Header, wanted: list[str], skip_blank: bool) ->
 def _open(path: str) -> Iterator[pa.NativeFile]:
     # Arrow reads ahead in a thread, which must not still hold a Python file when a command ends early.
     with pa.OSFile(path) if storage.is_local(path) else storage.open_file(path) as raw:
-        yield pa.input_stream(raw, compression=COMPRESSIONS.get(PurePosixPath(path).suffix.lower()))
+        yield pa.input_stream(raw, compression=compression_of(path))
 
 
 def _parse(path: str, header: Header, wanted: list[str]) -> Iterator[pa.RecordBatch]:

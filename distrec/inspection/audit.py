@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from distrec.config import Config
 from distrec.data.files import File
-from distrec.data.prepared import Labels
+from distrec.data.labels import Labels
 from distrec.data.sources import id_columns
 from distrec.data.targets import Faults, read_labels, read_weights
 from distrec.errors import InputError
@@ -70,9 +70,8 @@ class Audit:
                     values = feature_values(name, features[name], rows[name])
                     if features[name].kind == "vector":
                         with naming(f"column {name!r}"):
-                            self._lengths[name] = known_vectors(values, self._lengths.get(name, 0))[1].shape[
-                                1
-                            ]
+                            vectors = known_vectors(values, self._lengths.get(name, 0))[1]
+                        self._lengths[name] = vectors.shape[1]
 
     def _check_target(self, name: str, stretch: Stretch) -> None:
         """Rows that were checked before are passed over, so that none is counted twice."""

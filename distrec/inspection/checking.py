@@ -6,20 +6,24 @@ import numpy as np
 
 from distrec.config import Config
 from distrec.data.files import File
-from distrec.data.prepared import Labels
+from distrec.data.handover import Earlier
+from distrec.data.labels import Labels
+from distrec.data.learnt import Learnt, row_marks
 from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.sources import Sources, id_columns, load_side_tables
+from distrec.data.targets import read_times
 from distrec.errors import InputError
 from distrec.features.columns import as_vectors, naming
+from distrec.features.encoder import load_encoder
 from distrec.features.keys import MISSING
-from distrec.features.values import SideTable
+from distrec.features.values import SideTable, id_keys
 from distrec.features.vectors import known_vectors
 from distrec.inspection import figures
 from distrec.inspection.audit import Audit, unreadable
 from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.footers import drift, read_footers
 from distrec.inspection.forecast import Forecast
-from distrec.inspection.headers import needed_columns, readable_sources
+from distrec.inspection.headers import needed_columns
 from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
 from distrec.inspection.problems import Problems
@@ -29,13 +33,13 @@ from distrec.inspection.sample import Sample, draw_sample
 
 
 class Checker:
-    def __init__(self, config: Config, problems: Problems, report: Report) -> None:
-        self.config, self.problems, self.report = config, problems, report
+    def __init__(self, config: Config, sources: Sources, problems: Problems, report: Report) -> None:
+        self.config, self.sources, self.problems, self.report = config, sources, problems, report
         self.side_tables: dict[str, SideTable] = {}
 
     def run(self) -> Forecast | None:
         """There is no forecast if the training rows' IDs, labels or times cannot be read."""
-        config, sources = self.config, readable_sources(self.config, self.problems)
+        config, sources = self.config, self.sources
         samples = {}
         for part, files in sources.parts.items():
             with self.problems.noting():
@@ -50,19 +54,41 @@ class Checker:
         if "train" not in samples:
             return None
         parts = rehearse(config, samples, self.side_tables)
-        rows, whole = parts["train"], samples["train"].is_whole
-        self.report.tables["Split"] = figures.split_rows(config, parts, samples)
+        rows, before = parts["train"], None
+        whole = samples["train"].is_whole and len(rows) == rows.total
+        if sources.earlier:
+            self._check_warm_start(sources.earlier, samples["train"])
+            if not self.problems.messages:  # With other features, the earlier encoder cannot be loaded.
+                before = load_encoder(config, f"{sources.earlier.model}/encoder", self.side_tables)
+        self.report.tables["Split"] = figures.split_rows(config, parts, samples, before)
         if not all(it.is_whole for it in samples.values()):
             self.report.notes.append(
                 "~ marks an estimate from a sample, and < one that errs on the high side."
             )
         self._check_coverage(rows, whole)
-        forecast = Forecast.of(config, rows, self.side_tables)
+        forecast = Forecast.of(config, rows, self.side_tables, before, sources.learns)
+        if sources.earlier:
+            size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows, learns=sources.learns)
+            forecast = replace(forecast, size=size)
         self.report.tables["Columns"] = figures.column_rows(config, rows, forecast)
         if config.task != "ranking":
             self._check_labels(parts, whole)
             self._warn_of_columns(rows)
         return forecast
+
+    def _check_warm_start(self, earlier: Earlier, sample: Sample) -> None:
+        config, skipped, learns = self.config, self.sources.skipped, self.sources.learns
+        if skipped:
+            rest = "They are skipped" if learns else "No step would be taken"
+            self.report.notes.append(f"{earlier.path} has learnt from {skipped:,} of the files. {rest}.")
+        if learns and config.data.time:
+            tables = [it.rows for it in sample.stretches]
+            users, items = (
+                np.concatenate([id_keys(it, rows[it]) for rows in tables]) for it in id_columns(config)
+            )
+            marks = row_marks(users, items, np.concatenate([read_times(config, rows) for rows in tables]))
+            with self.problems.noting():
+                Learnt.load(earlier.handover).refuse_repeats(marks, earlier.path)
 
     def _audit(
         self, role: str, audit: Audit, files: list[File], columns: list[str], targets: list[str]
@@ -127,7 +153,7 @@ class Checker:
             self.report.tables.setdefault("Side table has", []).append(
                 figures.coverage_row(side, table, keys, whole)
             )
-            if (keys != MISSING).any() and (table.index.find(keys) < 0).all():
+            if not self.sources.earlier and (keys != MISSING).any() and (table.index.find(keys) < 0).all():
                 with self.problems.noting():
                     raise InputError(
                         f"{side}.table has none of the training rows' {name} values. Are they written alike?"
@@ -137,12 +163,9 @@ class Checker:
         if whole:
             with self.problems.noting():
                 Labels.of(parts["train"].labels, parts["train"].weights).check_learnable(self.config)
+        refused = whole and self.config.task == "click" and not self.config.train.warm_start
         for name, part in parts.items():
-            if (
-                len(part)
-                and (part.labels == part.labels[0]).all()
-                and not (whole and name == "train" and self.config.task == "click")
-            ):
+            if len(part) and (part.labels == part.labels[0]).all() and not (refused and name == "train"):
                 self.report.warnings.append(
                     f"The label is {part.labels[0]:g} in all the {name} rows that were sampled."
                 )

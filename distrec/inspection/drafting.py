@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.targets import read_labels
+from distrec.data.text import header_cure
 from distrec.inspection import names
 from distrec.inspection.cell_keys import distinct_keys
 from distrec.inspection.draft import Draft, Line
@@ -24,10 +26,10 @@ MOST_FILES_NAMED = 5
 class Drafter:
     """`config` has the paths, the IDs and the label, and no more."""
 
-    def __init__(self, config: Config) -> None:
-        self.config, self.roles = config, find_roles(config)
+    def __init__(self, config: Config, dialect: Dialect) -> None:
+        self.config, self.dialect, self.roles = config, dialect, find_roles(config, dialect)
         has_tables = any(self.roles.tables.values()) or config.user.table or config.item.table
-        self.beside = {} if has_tables else side_tables_among(neighbours(config), config)
+        self.beside = {} if has_tables else side_tables_among(neighbours(config, dialect), config)
         self.log = Glance.at(self.roles.parts["train"], config)
         self.ids = {side: self.log.ids(it.id) for side, it in config.entities.items()}
         self.items = distinct_keys(self.ids["item"])[0]
@@ -39,19 +41,26 @@ class Drafter:
         draft = Draft(self._task(), Line("output", "runs/first"), self._notes(), features=features)
         settings = [Line(part, self.roles.paths_of(files)) for part, files in self.roles.parts.items()]
         settings += [Line("label", data.label)] if data.label else []
-        settings += [Line("separator", data.separator)] if data.separator else []
-        settings += [Line("encoding", data.encoding)] if data.encoding != "utf8" else []
-        settings += [] if data.quoted is None else [Line("quoted", str(data.quoted).lower())]
-        draft.settings["data"] = settings
+        draft.settings["data"] = settings + self._dialect_lines()
         self._add_log(draft)
         for side, entity in self.config.entities.items():
             draft.settings[side] = [Line("id", entity.id)]
-            tables = TableDrafter(self.config, side, self.ids[side], self.items, self.leaks)
+            tables = TableDrafter(self.config, self.dialect, side, self.ids[side], self.items, self.leaks)
             tables.add_to(draft, self.roles, self.log.columns)
         for side, found in self.beside.items():
             if paths := ", ".join(files[0].path for files in found[:MOST_FILES_NAMED]):
                 draft.notes.append(f"Beside the log, and perhaps for --{side}-table: {paths}")
         return draft
+
+    def _dialect_lines(self) -> list[Line]:
+        it = self.dialect
+        given = {
+            "separator": it.separator,
+            "encoding": None if it.encoding == "utf8" else it.encoding,
+            "decimal": it.decimal,
+            "quoted": None if it.quoted is None else str(it.quoted).lower(),
+        }
+        return [Line(key, value) for key, value in given.items() if value]
 
     def _notes(self) -> list[str]:
         sample, unused = self.log.sample, [file.path for file in self.roles.unused]
@@ -61,6 +70,11 @@ class Drafter:
         if unused:
             more = f" and {len(unused) - MOST_FILES_NAMED:,} more" * (len(unused) > MOST_FILES_NAMED)
             notes.append(f"doubtful: files left out: {', '.join(unused[:MOST_FILES_NAMED])}{more}")
+        for file in self.roles.unused[:MOST_FILES_NAMED]:
+            if file.header and (cure := header_cure(file.header)):
+                if "--separator" in cure:  # The log is read well with the present one.
+                    cure = " It may have another separator than the log. Write it with the same."
+                notes.append(f"{file.path}:{cure}")
         if missing := np.isnan(self.labels).sum():
             notes.append(f"The label is missing in {missing:,} of those rows, which training will refuse.")
         return notes

@@ -6,7 +6,9 @@ import numpy as np
 
 from distrec.config import Config, flattened
 from distrec.data.files import File
+from distrec.features.encoder import Encoder
 from distrec.features.keys import MISSING
+from distrec.features.layout import UNKNOWN
 from distrec.features.values import SideTable
 from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.forecast import Forecast
@@ -18,7 +20,7 @@ Row = dict[str, str]
 
 
 def file_row(role: str, files: list[File], sample: Sample) -> Row:
-    megabytes = sum(int(file.version.partition(":")[0]) for file in files) / 1e6
+    megabytes = sum(file.size for file in files) / 1e6
     return {
         "": role,
         "count": f"{len(files):,}",
@@ -30,16 +32,21 @@ def file_row(role: str, files: list[File], sample: Sample) -> Row:
     }
 
 
-def split_rows(config: Config, parts: dict[str, Part], samples: dict[str, Sample]) -> list[Row]:
+def split_rows(
+    config: Config, parts: dict[str, Part], samples: dict[str, Sample], before: Encoder | None
+) -> list[Row]:
+    """`before` is the encoder of the run that a warm start goes on from."""
     rows = []
     for name, part in parts.items():
         sample = samples.get(name, samples["train"])
-        about, seen = "~" * (not sample.is_whole), len(part) > 0
+        about, seen = "~" * (not sample.is_whole or len(part) < part.total), len(part) > 0
         row = {"": name, "rows": f"{'~' * (not sample.counted)}{part.total:,}"}
         labels = part.labels[np.isfinite(part.labels)]
         row["mean label"] = f"{about}{labels.mean():.4g}" if len(labels) and config.data.label else ""
         for side, entity in config.entities.items():
             new = ~np.isin(part.values[entity.id], distinct_keys(parts["train"].values[entity.id])[0])
+            if before:
+                new &= before.codings[entity.id].codes(part.values[entity.id]) == UNKNOWN
             # An ID that the sample of the training rows lacks may yet be in the others.
             bound = about if samples["train"].is_whole or not new.any() else "<"
             row[f"new {side}s"] = f"{bound}{new.mean():.1%}" if seen and name != "train" else ""
@@ -88,7 +95,6 @@ def default_rows(given: Config, resolved: Config) -> list[Row]:
 
 
 def _time(value: float) -> str:
-    for power, (low, high) in enumerate(EPOCH_RANGES):
-        if low <= value <= high:
-            return f"{datetime.fromtimestamp(value / 1000**power, UTC):%Y-%m-%d %H:%M}"
-    return f"{value:.15g}"
+    """Times have been read as seconds, unless they are a mere count."""
+    low, high = EPOCH_RANGES[0]
+    return f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M}" if low <= value <= high else f"{value:.15g}"

@@ -42,7 +42,10 @@ def _footer(columns: list[str], watched: list[str], file: File) -> Footer:
     if file.parquet is None:
         return Footer(types, [])
     with reading(file.path), open_parquet(file.parquet) as parquet:
-        types |= {it.name: str(it.type) for it in parquet.schema_arrow if it.name in types}
+        schema = parquet.schema_arrow
+        empty = pa.record_batch([pa.nulls(0, it.type) for it in schema], schema=schema)
+        read = file.implied.columns(empty, list(filter(file.holds, types)), 0)
+        types |= {it.name: str(it.type) for it in read.schema if it.name in types}
         leaves = {parquet.schema.column(at).path: at for at in range(parquet.metadata.num_columns)}
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         places = {name: leaves[name] for name in watched if name in leaves}

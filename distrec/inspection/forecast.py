@@ -7,8 +7,9 @@ import numpy as np
 from distrec.config import Config
 from distrec.data.prepared import Size
 from distrec.errors import InputError
+from distrec.features.encoder import Encoder
 from distrec.features.fitting import Statistics, with_crosses
-from distrec.features.layout import Layout
+from distrec.features.layout import UNKNOWN, Layout
 from distrec.features.lists import LIST_KINDS, members
 from distrec.features.values import SideTable
 from distrec.hashing import random_bits
@@ -26,7 +27,15 @@ class Forecast:
     size: Size
 
     @classmethod
-    def of(cls, config: Config, rows: Part, side_tables: dict[str, SideTable]) -> "Forecast":
+    def of(
+        cls,
+        config: Config,
+        rows: Part,
+        side_tables: dict[str, SideTable],
+        before: Encoder | None,
+        learns: bool,
+    ) -> "Forecast":
+        """In a warm start, the tables of `before` grow, if the run `learns`."""
         ranking = config.task == "ranking"
         rows = rows.interactions(config) if ranking and len(rows) else rows
         if not len(rows):
@@ -45,9 +54,13 @@ class Forecast:
             size, own = field.size, rows.values[field.name]
             if counted := statistics.counts.get(field.name):
                 keys = members(own, config.features[field.name])[1] if field.kind in LIST_KINDS else own
-                counts = distinct_keys(keys)[1]
+                keys, counts = distinct_keys(keys)
                 distinct[field.name] = estimate_distinct(counts, share)
-                if share < 1:
+                if before:
+                    new = counts[before.codings[field.name].codes(keys) == UNKNOWN]
+                    added = estimate_distinct(new[new >= share * counted.min_count], share) * learns
+                    size = min(before.layout.named(field.name).size + added, counted.max_size)
+                elif share < 1:
                     most = min(distinct[field.name], int(counts.sum() / share / counted.min_count))
                     size = max(size, min(most + 1, counted.max_size))
             layout = layout.plus(field.name, field.side, field.kind, size, field.width)
@@ -56,7 +69,7 @@ class Forecast:
             some = slice(None, None, 1 + len(rows) // CROSS_SAMPLE)
             sample = {name: rows.values[name][some] for name in plain}
             layout = with_crosses(
-                replace(encoder, layout=layout), rows.total, sample, rows.labels[some]
+                replace(encoder, layout=layout), rows.total, sample, rows.labels[some], before
             ).layout
         return cls(distinct, layout, _size(config, rows, distinct))
 

@@ -1,22 +1,24 @@
 """A sample of all the columns of some files, before anything is known about them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config, Feature
 from distrec.config.inputs import Context
+from distrec.data.cells import plain_decimals
 from distrec.data.files import File, require_columns
 from distrec.data.sources import id_columns, target_columns
 from distrec.errors import InputError
-from distrec.features.columns import naming
+from distrec.features.columns import as_numbers, naming
 from distrec.features.values import id_keys
 from distrec.inspection.draft import Line
 from distrec.inspection.problems import Problems
 from distrec.inspection.profiles import Profile
-from distrec.inspection.sample import Sample, draw_sample
+from distrec.inspection.sample import Sample, Stretch, draw_sample
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,11 @@ class Glance:
 
     @classmethod
     def at(cls, files: list[File], config: Config) -> "Glance":
-        names = dict.fromkeys(name for file in files for name in (*file.columns, *file.partitions))
-        known = [name for name in id_columns(config) + target_columns(config) if name in names]
+        known = [
+            it for it in id_columns(config) + target_columns(config) if any(file.has(it) for file in files)
+        ]
         require_columns(files, known, everywhere=False)
-        columns = [name for name in names if name not in known]
+        columns = _other_columns(files, known)
         twice = {name for header in {it.columns for it in files} for name in header if header.count(name) > 1}
         # Any column may prove to be wide, so batches are as short as for text.
         wide = Context(features={name: Feature(kind="text") for name in columns if name not in twice})
@@ -41,7 +44,7 @@ class Glance:
         )
         if problems.messages or not len(sample):
             raise InputError([*problems.messages, f"There are no rows in {files[0].path}."][0])
-        return cls(files, sample, columns)
+        return cls(files, replace(sample, stretches=_with_numbers(sample.stretches, columns)), columns)
 
     def read(self, reader: Callable[[pa.Table], np.ndarray]) -> np.ndarray:
         parts = []
@@ -63,3 +66,33 @@ class Glance:
             except InputError as error:
                 refused.append(Line(name, None, f"left out: {error}", active=False))
         return profiles, refused
+
+
+def _other_columns(files: list[File], known: list[str]) -> list[str]:
+    """A struct gives way to its fields, and `Age` in one file and `age` in another are one column."""
+    structs = set().union(*(file.implied.structs for file in files))
+    headers = dict.fromkeys((*file.columns, *file.partitions) for file in files)
+    first = {name.lower(): name for name in known}
+    names = []
+    for name in dict.fromkeys(name for header in headers for name in header if name not in structs):
+        twin = first.setdefault(name.lower(), name)
+        if name == twin or any(name in header and twin in header for header in headers):
+            names.append(name)
+    return [name for name in names if name not in known]
+
+
+def _with_numbers(stretches: list[Stretch], columns: list[str]) -> list[Stretch]:
+    """The readers heed a decimal mark only in `number` columns. Here, in all that it makes numbers of."""
+    for name in columns:
+        with suppress(InputError):
+            stretches = [_as_decimals(it, name) for it in stretches]
+    return stretches
+
+
+def _as_decimals(stretch: Stretch, name: str) -> Stretch:
+    file, rows = stretch.place.file, stretch.rows
+    if not (file.header and file.header.dialect.decimal and file.holds(name) and name in rows.column_names):
+        return stretch
+    cells = plain_decimals(rows[name].combine_chunks(), file.header.dialect)
+    as_numbers(cells)  # It raises if they are none.
+    return replace(stretch, rows=rows.set_column(rows.column_names.index(name), name, cells))

@@ -1,9 +1,11 @@
 """The files that a config names, with every problem that `find_sources` would stop at."""
 
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, require_columns
 from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.sources import Sources, id_columns, target_columns, time_columns
+from distrec.data.split import LEARNT_SOURCES
 from distrec.errors import InputError
 from distrec.inspection.problems import Problems, readable_files
 
@@ -13,7 +15,7 @@ def readable_sources(config: Config, problems: Problems) -> Sources:
 
     def found(paths_by_role: dict[str, list[str] | str | None]) -> dict[str, list[File]]:
         files = {
-            role: readable_files(paths, data, problems, data.dates if role == "train" else None)
+            role: readable_files(paths, Dialect.of(data), problems, data.dates if role == "train" else None)
             for role, paths in paths_by_role.items()
             if isinstance(paths, list)
         }
@@ -53,4 +55,4 @@ def readable_sources(config: Config, problems: Problems) -> Sources:
 
 def needed_columns(config: Config, part: str) -> list[str]:
     """What every file of the part must have."""
-    return id_columns(config) + target_columns(config) + time_columns(config) * (part == "train")
+    return id_columns(config) + target_columns(config) + time_columns(config) * (part in LEARNT_SOURCES)

@@ -11,6 +11,7 @@ from pyarrow import types
 from distrec.config import Feature
 from distrec.errors import InputError
 from distrec.features.columns import as_lists, as_numbers, as_times, as_vectors, as_words
+from distrec.features.nesting import is_list, is_spark_vector
 from distrec.inspection import names
 from distrec.inspection.names import suggests
 
@@ -20,6 +21,7 @@ SEPARATORS = ("|", ";", "^", "\x02", "\x03", ",", " ")
 # 1990 to 2096: in seconds down to nanoseconds, and as days such as 20270131.
 EPOCH_RANGES = [(6.3e8 * 1000**power, 4e9 * 1000**power) for power in range(4)]
 TIME_RANGES = [*EPOCH_RANGES, (1.99e7, 2.1e7)]
+_DECIMAL_CURE = "To read them as a `number` from a text file, give its decimal mark with --decimal."
 
 CATEGORY, NUMBER = Feature(kind="category"), Feature(kind="number")
 
@@ -32,8 +34,10 @@ class Guess:
 
 def guess_kind(name: str, column: pa.Array, item_keys: np.ndarray) -> Guess:
     given = column.drop_null()
-    if hasattr(given.type, "value_type"):
+    if is_list(given.type):
         return Guess(_list_kind(name, given[:CELLS_JUDGED], None, item_keys))
+    if is_spark_vector(given.type):
+        return Guess(Feature(kind="vector"))
     if types.is_nested(given.type):
         raise InputError(f"holds {given.type}, which no kind reads.")
     is_text = types.is_string(given.type) or types.is_large_string(given.type)
@@ -47,10 +51,13 @@ def guess_kind(name: str, column: pa.Array, item_keys: np.ndarray) -> Guess:
         return Guess(CATEGORY)
     cells = cells[:: 1 + len(cells) // CELLS_JUDGED]
     if _share(cells, r"^-?[1-9]\d{0,2}(,\d{3})*(\.\d+)?$") > 0.99 and _share(cells, ",0"):
-        return Guess(CATEGORY, "numbers with commas in them. Without those, they could be a `number`.")
+        return Guess(CATEGORY, f"numbers with commas in them. {_DECIMAL_CURE}")
+    # Lists of at most two codes look the same, so the kind is left to the rules for those.
+    decimals = _share(cells, r"^-?\d+(\.\d{3})*(,\d+)?$") > 0.99 and _share(cells, ",") > 0.5
+    doubt = f"perhaps numbers with a decimal comma. {_DECIMAL_CURE}" * decimals
     if not suggests(name, names.TEXT) and (separator := _separator(cells)):
-        return Guess(_list_kind(name, cells, separator, item_keys))
-    return Guess(Feature(kind="text") if _is_prose(name, cells) else CATEGORY)
+        return Guess(_list_kind(name, cells, separator, item_keys), doubt)
+    return Guess(Feature(kind="text") if _is_prose(name, cells) else CATEGORY, doubt)
 
 
 def times_in(name: str, column: pa.Array) -> np.ndarray | None:

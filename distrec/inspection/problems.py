@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from distrec.config import Data
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, reading
 from distrec.data.listing import list_files
 from distrec.data.partitions import within
@@ -36,10 +36,12 @@ class Problems:
         return list(dict.fromkeys(messages))
 
 
-def readable_files(paths: list[str], data: Data, problems: Problems, dates: str | None = None) -> list[File]:
+def readable_files(
+    paths: list[str], dialect: Dialect, problems: Problems, dates: str | None = None
+) -> list[File]:
     """As `find_files`, but each path or file that cannot be read is a problem of its own."""
     with suppress(InputError):
-        return find_files(paths, data, dates)
+        return find_files(paths, dialect, dates)
     listed: list[str] = []
     for path in paths:
         with problems.noting(), reading(path):
@@ -47,7 +49,7 @@ def readable_files(paths: list[str], data: Data, problems: Problems, dates: str 
     files: list[File] = []
     with problems.noting(), ThreadPoolExecutor(16) as threads:
         chosen = within(listed, dates) if dates and listed else listed
-        for found in [threads.submit(find_files, [path], data) for path in dict.fromkeys(chosen)]:
+        for found in [threads.submit(find_files, [path], dialect) for path in dict.fromkeys(chosen)]:
             with problems.noting():
                 files += [file for file in found.result() if file.parquet is None or any(file.row_groups)]
     return files

@@ -1,5 +1,6 @@
 """What a sample says about one column, and the line of the draft that follows from it."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +61,8 @@ class Profile:
             return "always missing"
         if self.distinct == 1 and self.given > 0.99 * len(self.keys):
             return "constant"
+        if re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", self.name):
+            return "it has no name, like the row numbers that pandas and R write"
         if self.written_date and self.distinct > FEW_VALUES:
             return "dates as text. As timestamps or numbers, they could be a `number`"
         if self.distinct >= max(0.99 * self.given, 100) and self._is_code():
@@ -68,6 +71,6 @@ class Profile:
 
     def _is_code(self) -> bool:
         if self.feature.kind != "number":
-            return self.feature.kind == "category"
+            return self.feature.kind == "category" and not self.doubt
         whole = not (self.values[self.keys != MISSING] % 1).any()
         return whole and self.times is None and not names.suggests(self.name, names.QUANTITY)

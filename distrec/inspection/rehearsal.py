@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.data.split import HighestRanks, ranks
+from distrec.data.split import LEARNT_SOURCES, HighestRanks, ranks
 from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features.keys import MISSING
 from distrec.features.values import SideTable, Values, read_values
@@ -40,7 +40,7 @@ class Part:
 def rehearse(
     config: Config, samples: dict[str, Sample], side_tables: dict[str, SideTable]
 ) -> dict[str, Part]:
-    parts = {name: _read(config, it, side_tables, name == "train") for name, it in samples.items()}
+    parts = {name: _read(config, it, side_tables, name in LEARNT_SOURCES) for name, it in samples.items()}
     whole, sample = parts["train"], samples["train"]
     cut_rows = HighestRanks(config.data, whole.total).rows_each
     scaled = {"holdout_max_rows": max(round(cut_rows * len(whole) / whole.total), 1)}
@@ -54,7 +54,23 @@ def rehearse(
         rows = np.flatnonzero(np.concatenate([it[name] for it in masks]))
         total = whole.total - cut_rows * len(highest.parts) if name == "train" else cut_rows
         parts[name] = whole.take(rows, len(rows) if sample.is_whole else total)
+    if "carried" in parts and len(parts["train"]):
+        parts["train"] = _together([parts["train"], parts["carried"]])
     return {name: parts[name] for name in ("train", "valid", "test") if name in parts}
+
+
+def _together(parts: list[Part]) -> Part:
+    """Each is thinned to the same share of its rows, so that together they are a fair sample."""
+    share = min(len(it) / it.total for it in parts)
+    counts = [min(max(round(share * it.total), 1), len(it)) for it in parts]
+    parts = [it.take(np.arange(n) * len(it) // n, it.total) for it, n in zip(parts, counts, strict=True)]
+    return Part(
+        sum(it.total for it in parts),
+        {name: _joined([it.values[name] for it in parts]) for name in parts[0].values},
+        _joined([it.labels for it in parts]),
+        _joined([it.weights for it in parts]),
+        None if parts[0].times is None else _joined([it.times for it in parts]),
+    )
 
 
 def _row_numbers(sample: Sample) -> list[np.ndarray]:

@@ -1,14 +1,17 @@
 """Which files are the log, which are side tables, and the shortest paths that name them."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from glob import has_magic
 
 from distrec import storage
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, require_columns
 from distrec.data.sources import id_columns, target_columns
+from distrec.data.text import ANY_SEPARATOR
 from distrec.errors import InputError
 from distrec.inspection.problems import Problems, readable_files
 
@@ -32,26 +35,30 @@ class Roles:
         others = set(self.listed) - set(paths)
         if not (others or self.unreadable):
             return [self.given]
-        folder, start = os.path.commonprefix(paths).rsplit("/", 1)  # noqa: RUF071
-        shorter = [(f"{folder}/", folder)]
-        if len(paths) > 1 and not has_magic(f"{folder}/{start}"):
-            shorter.append((f"{folder}/{start}", f"{folder}/{start}*"))
+        common = os.path.commonprefix(paths)  # noqa: RUF071
+        folder, start = common.rsplit("/", 1)
+        # Later files have other numbers and Hive values, so a pattern ends before those if it can.
+        hive = common.find("=", len(self.given))
+        stems = [common[: common.rfind("/", 0, hive) + 1], common[: hive + 1]] if hive >= 0 else []
+        stems += [f"{folder}/"]
+        stems += [f"{folder}/{it}" for it in (re.split(r"\d", start)[0], start) if len(paths) > 1]
+        shorter = [(it, it[:-1] if it.endswith("/") else f"{it}*") for it in stems]
         for prefix, path in shorter if not has_magic(self.given) else ():
             taken = any(it.startswith(prefix) for it in others) or any(prefix in it for it in self.unreadable)
-            if not taken:
+            if not taken and (prefix.endswith("/") or not has_magic(prefix)):
                 return [path]
         return paths
 
 
-def find_roles(config: Config) -> Roles:
+def find_roles(config: Config, dialect: Dialect) -> Roles:
     given, problems = config.data.train[0], Problems()
-    files = readable_files([given], config.data, problems)
+    files = readable_files([given], dialect, problems)
     needed = id_columns(config) + target_columns(config)
     log = [file for file in files if all(map(file.has, needed))]
     if not log:
         for message in problems.messages:
             raise InputError(message)
-        require_columns([max(files, key=lambda file: sum(map(file.has, needed)))], needed)
+        require_columns([max(files, key=lambda file: _likeness(file, needed))], needed)
     parts, tables = _by_part(log, given), side_tables_among(files, config)
     groups = [*parts.values(), *tables["user"], *tables["item"]]
     used = {file.path for group in groups for file in group}
@@ -69,15 +76,21 @@ def side_tables_among(files: Iterable[File], config: Config) -> dict[str, list[l
     return {side: list(found.values()) for side, found in tables.items()}
 
 
-def neighbours(config: Config) -> list[File]:
+def neighbours(config: Config, dialect: Dialect) -> list[File]:
     """The readable files beside the log, unless there are so many that it is no data set's own folder."""
     folder = config.data.train[0].rsplit("/", 1)[0]
     try:
         names = storage.names_in(folder) if not has_magic(folder) and folder != "s3:/" else []
         paths = [f"{folder}/{name}" for name in names if len(names) <= MOST_NEIGHBOURS]
-        return readable_files(list(filter(storage.is_file, paths)), config.data, Problems())
+        return readable_files(list(filter(storage.is_file, paths)), dialect, Problems())
     except (InputError, OSError):  # The user may be allowed to read nothing but the log.
         return []
+
+
+def _likeness(file: File, needed: list[str]) -> int:
+    """How many of the columns it has, or would have with another separator."""
+    cells = {it.strip('" ') for name in file.columns for it in re.split(ANY_SEPARATOR, name)}
+    return sum(file.has(name) or name in cells for name in needed)
 
 
 def _by_part(log: list[File], given: str) -> dict[str, list[File]]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from distrec.config import Config
 from distrec.data.files import File, reading
 from distrec.data.reading import read_file
 from distrec.data.tasks import map_in_threads
-from distrec.data.text import COMPRESSIONS
+from distrec.data.text import compression_of
 from distrec.errors import InputError
 from distrec.features.columns import picked, plain_values
 from distrec.hashing import random_shares
@@ -156,6 +155,6 @@ def _estimate_lines(files: list[File]) -> int:
     """By the lines for each stored byte at the start of the first file."""
     path = files[0].path
     with reading(path), storage.open_file(path) as raw:
-        text = pa.input_stream(raw, compression=COMPRESSIONS.get(PurePosixPath(path).suffix.lower()))
+        text = pa.input_stream(raw, compression=compression_of(path))
         density = text.read(1 << 23).count(b"\n") / raw.tell()
-    return round(density * sum(int(file.version.partition(":")[0]) for file in files))
+    return round(density * sum(file.size for file in files))

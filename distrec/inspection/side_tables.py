@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.errors import InputError
 from distrec.features.keys import MISSING, KeyIndex
@@ -19,6 +20,7 @@ MOST_CONFLICTS = 0.1
 @dataclass(frozen=True)
 class TableDrafter:
     config: Config
+    dialect: Dialect
     side: str
     log_ids: np.ndarray
     item_keys: np.ndarray
@@ -29,7 +31,7 @@ class TableDrafter:
         given, settings = self.config.entities[self.side].table, draft.settings[self.side]
         taken = {line.key for lines in draft.features.values() for line in lines}
         choices = []
-        for files in [find_files(given, self.config.data)] if given else roles.tables[self.side]:
+        for files in [find_files(given, self.dialect)] if given else roles.tables[self.side]:
             paths = given or roles.paths_of(files)
             try:
                 choices.append((paths, self._lines(files, log_columns, taken)))

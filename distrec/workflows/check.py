@@ -10,6 +10,7 @@ from distrec.embeddings.choice import require_torchrec
 from distrec.errors import InputError
 from distrec.inspection.checking import Checker
 from distrec.inspection.figures import default_rows
+from distrec.inspection.headers import readable_sources
 from distrec.inspection.problems import Problems
 from distrec.inspection.report import Report
 from distrec.progress import Progress
@@ -35,13 +36,17 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     for requirement in (_require_workers, require_mlflow, _require_writable_output):
         with problems.noting():
             requirement(checked)
+    sources = None
     with of_search.noting():
-        folder = RunFolder(checked, find_sources(checked), storage.Claim())
+        sources = find_sources(checked)
+        folder = RunFolder(checked, sources, storage.Claim())
         with problems.noting():
             if storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
                 report.notes.append(f"This run is already done, in {checked.output}.")
     with problems.noting():
-        if forecast := Checker(checked, problems, report).run():
+        if forecast := Checker(
+            checked, sources or readable_sources(checked, problems), problems, report
+        ).run():
             resolved = resolve(checked, forecast.size)
             report.tables["Defaults"] = default_rows(given, resolved)
             listed = {"user": forecast.size.users, "item": forecast.size.items}

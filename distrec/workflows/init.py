@@ -1,6 +1,7 @@
 """From unknown files to the text of a config."""
 
 from distrec.config import load_config
+from distrec.data.dialect import Dialect
 from distrec.inspection.drafting import Drafter
 from distrec.storage import PathLike
 
@@ -21,16 +22,11 @@ def init(
     """A commented YAML config for a file, folder or glob. With no label, the task is ranking."""
     known = {
         "task": "click" if label else "ranking",
-        "data": {
-            "train": data,
-            "label": label,
-            "separator": separator,
-            "encoding": encoding,
-            "decimal": decimal,
-            "quoted": quoted,
-        },
+        "data": {"train": data, "label": label},
         "user": {"id": user, "table": user_table},
         "item": {"id": item, "table": item_table},
         "output": "unused",
     }
-    return str(Drafter(load_config(known)).draft())
+    config = load_config(known)
+    dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
+    return str(Drafter(config, dialect).draft())
