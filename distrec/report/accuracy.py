@@ -21,6 +21,8 @@ def missing_values(run: Run) -> Section | None:
     chart = Lines(
         f"{run.metric_name} ({better} is better)", "Feature values missing", run.metric_name, series, "x"
     )
+    if not chart:  # The rows leave the metric undefined, as a day without clicks does.
+        return None
     rows = [
         Row(f"{share:.0%}", [shown(curve[place]) for curve in missing["curves"].values()])
         for place, share in enumerate(shares)

@@ -91,7 +91,8 @@ def _costliest(run: Run) -> Finding | None:
     top = clear[0]
     effect = f"of a new {top['side']} falls" if run.ranks else "grows"
     among = f"The cost is clear of noise for {len(clear)} of {counted(len(features), 'feature')}."
-    words = f"Without it, {run.loss_name} {effect} by {top['cost']:.1%}."
+    cost = f"{top['cost']:.1%}" if top["cost"] >= 0.001 else "less than 0.1%"
+    words = f"Without it, {run.loss_name} {effect} by {cost}."
     return Finding(topic, top["name"], f"{words} {among}")
 
 
