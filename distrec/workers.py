@@ -1,9 +1,20 @@
 """One process's place among those that train together."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
 import torch.distributed as dist
+
+
+def yield_to_senders() -> None:
+    """Call this before joining a process group, whose threads inherit it.
+
+    Gloo's network thread would otherwise take the sender's core, and then spin on the sender's lock.
+    """
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @dataclass(frozen=True)

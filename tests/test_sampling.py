@@ -9,7 +9,7 @@ from logs import OTHER_KINDS, learner_after, prepared_for, records_of, write_log
 from distrec.config import Sampling
 from distrec.hashing import random_bits
 from distrec.models import MODELS
-from distrec.models.blocks.noise import NoiseBank
+from distrec.models.blocks.noise import Noise
 from distrec.sampling.masks import Masks
 from distrec.sampling.relevance import importance, relevance
 from distrec.sampling.sampler import Sampler
@@ -96,7 +96,7 @@ def test_masks_follow_from_the_seed_the_step_and_the_position(layout):
 
 
 def test_dropout_keeps_the_mean_and_is_fresh_at_each_use():
-    noise, like = NoiseBank(0, torch.device("cpu")).at(torch.tensor(12345), 0), torch.empty(4096, 64)
+    noise, like = Noise(0, 0, torch.device("cpu")), torch.empty(4096, 64)
     first, second = noise.dropout_mask(like, 0.2), noise.dropout_mask(like, 0.2)
     assert (float((first == 0).float().mean()), float(first.mean())) == pytest.approx((0.2, 1), abs=0.003)
     assert float(((first == 0) & (second == 0)).float().mean()) == pytest.approx(0.04, abs=0.003)

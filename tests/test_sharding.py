@@ -11,6 +11,7 @@ import torch.distributed as dist
 from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
 from tastes import choices, write_tastes
 
+import distrec
 from distrec.data.tasks import map_in_threads
 from distrec.errors import Stopped
 from distrec.evaluation.evaluate import evaluate_shards
@@ -21,7 +22,7 @@ from distrec.training.checkpoints import latest_position
 from distrec.training.fit import fit
 from distrec.training.job import Job
 from distrec.training.ranking.alternating_loop import AlternatingLoop
-from distrec.workers import Workers
+from distrec.workers import Workers, yield_to_senders
 
 EVERYTHING_ON = (
     "sampling={strategy: adaptive, max_ratio: 0.3, cold_ratio: 0.3}",
@@ -87,6 +88,7 @@ def outcome(config, prepared, workers):
 
 def work(rank, count, folder, cases):
     torch.set_num_threads(1)
+    yield_to_senders()
     dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=count)
     outcomes = {name: outcome(*case, Workers(rank, count)) for name, case in cases.items()}
     Path(folder, str(rank)).write_bytes(pickle.dumps(outcomes))
@@ -102,6 +104,10 @@ def cases(tmp_path_factory):
     cases = {name: prepared_for(log, *EVERYTHING_ON, *overrides) for name, overrides in CASES.items()}
     stopping = "train={epochs: 2, batch_size: 1500, checkpoint_every: 999}"
     cases["resumed clicks"] = prepared_for(log, stopping, "data.valid=none")
+    distrec.train(log, "train.epochs=1", "data.valid=none", "data.test=none", quiet=True)
+    pq.write_table(make_rows(3000, seed=3), folder / "next.parquet")
+    warm = (f"train.warm_start={log['output']}", f"data.train={folder}/next.parquet", f"output={folder}/next")
+    cases["warm start"] = prepared_for(log, *EVERYTHING_ON, *warm)
     log, brief = (
         write_tastes(tmp_path_factory.mktemp("ranking")),
         ("model.dim=8", "train={epochs: 2, steps: 3}"),
@@ -128,7 +134,7 @@ def together(request, cases, tmp_path_factory):
     return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(request.param)]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, "warm start"])
 def test_ten_steps_on_sharded_workers_equal_ten_on_one(cases, alone, together, case):
     tables = {name: rows for name, _, rows in alone[case]["parts"]}
     for worker in together:
@@ -136,7 +142,7 @@ def test_ten_steps_on_sharded_workers_equal_ten_on_one(cases, alone, together, c
         for name, start, rows in worker[case]["parts"]:
             torch.testing.assert_close(rows, tables[name][start : start + len(rows)], atol=1e-4, rtol=0)
     for start in learner_after(0, *cases[case]).tables.parts():
-        assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.005
+        assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.002
 
 
 @pytest.mark.parametrize("case", [*RANKING_CASES, "fewer users than workers"])

@@ -22,7 +22,7 @@ def test_the_cpu_step_equals_the_step_for_any_device():
 def test_over_an_epoch_each_row_gets_the_l2_of_a_dense_table(tmp_path, monkeypatch):
     config, prepared = prepared_for(write_log(tmp_path), "train.l2=0.01", "sampling.cold_ratio=0.5")
     learner = Learner(config, prepared, Workers())
-    learner.device._step.head_weights.zero_()  # Leaves the penalty as the only gradient.
+    learner._head_weights.zero_()  # Leaves the penalty as the only gradient.
     parts = list(learner.tables.parts())
     for part in parts:
         part.rows[:, part.spec.dim] = 1

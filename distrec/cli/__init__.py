@@ -21,7 +21,7 @@ for commands in (inspecting, training, comparing, scoring, datasets):
     app.add_typer(commands.app)
 
 _LISTS = ("--keep", "--absent", "--exclude", "--history", "--users", "--items")
-_SINGLES = ("-k", "--separator", "--encoding", "--decimal", "--quoted")
+_SINGLES = ("-k", "--tolerance", "--separator", "--encoding", "--decimal", "--quoted")
 
 
 def main(arguments: list[str] | None = None) -> None:

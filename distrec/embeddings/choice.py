@@ -5,7 +5,6 @@ import importlib.metadata
 from distrec.embeddings.plain import PlainTables
 from distrec.embeddings.tables import RowWiseAdagrad, Tables, TableSpec
 from distrec.errors import InputError
-from distrec.threads import Crew
 from distrec.workers import Workers
 
 INSTALL_TORCHREC = (
@@ -22,15 +21,11 @@ def require_torchrec(worker_count: int) -> None:
 
 
 def build_tables(
-    specs: list[TableSpec],
-    optimiser: RowWiseAdagrad,
-    workers: Workers,
-    batch_size: int,
-    crew: Crew | None = None,
+    specs: list[TableSpec], optimiser: RowWiseAdagrad, workers: Workers, batch_size: int
 ) -> Tables:
     """Tables for training, not yet initialised. With nothing to shard across, plain ones are faster."""
     if workers.count == 1:
-        return PlainTables.for_training(specs, optimiser, workers.device, crew or Crew())
+        return PlainTables.for_training(specs, optimiser, workers.device)
     try:
         from distrec.embeddings.sharded import ShardedTables
     except (ImportError, OSError) as error:

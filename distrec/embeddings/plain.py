@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from distrec.embeddings.tables import Part, RowWiseAdagrad, TableSpec
-from distrec.threads import Crew
 
 
 class PlainTables:
@@ -16,28 +15,24 @@ class PlainTables:
     _squares: list[torch.Tensor]
 
     def __init__(self, specs: list[TableSpec], weights: list[torch.Tensor]) -> None:
-        self.specs, self._weights, self._crew = specs, weights, Crew()
+        self.specs, self._weights = specs, weights
 
     @classmethod
-    def for_training(
-        cls, specs: list[TableSpec], optimiser: RowWiseAdagrad, device: torch.device, crew: Crew
-    ) -> Self:
+    def for_training(cls, specs: list[TableSpec], optimiser: RowWiseAdagrad, device: torch.device) -> Self:
         weights = [torch.empty(spec.field.size, spec.width, device=device) for spec in specs]
         tables = cls(specs, weights)
-        tables._optimiser, tables._crew = optimiser, crew
+        tables._optimiser = optimiser
         tables._squares = [torch.zeros(spec.field.size, device=device) for spec in specs]
         return tables
 
     def fetch(self, codes: list[torch.Tensor]) -> list[torch.Tensor]:
         self._codes = codes
-        return self._crew.map(lambda it: it[0].index_select(0, it[1]), zip(self._weights, codes, strict=True))
+        return [weights.index_select(0, rows) for weights, rows in zip(self._weights, codes, strict=True)]
 
     def update(self, gradients: list[torch.Tensor]) -> None:
-        def update(tensors: tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]) -> None:
+        for tensors in zip(self._weights, self._squares, self._codes, gradients, strict=True):
             step = step_on_cpu if tensors[0].is_cpu else step_on_any_device
             step(*tensors, self._optimiser.learning_rate, self._optimiser.epsilon)
-
-        self._crew.map(update, zip(self._weights, self._squares, self._codes, gradients, strict=True))
 
     def parts(self) -> Iterator[Part]:
         return (

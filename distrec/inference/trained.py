@@ -21,7 +21,7 @@ from distrec.inference.recommender import Recommender, Scoring
 from distrec.inference.request import Request
 from distrec.inference.seen import Seen
 from distrec.inference.tables import as_table, entity_rows, pair_rows
-from distrec.threads import MOST_THREADS, crew_of
+from distrec.inference.threads import score_in_threads
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,8 @@ class TrainedModel(Scoring, ABC):
                 raise InputError(f"The rows have no column {name!r}.{cure}")
         if table.num_rows <= size:
             return self._scores(table) if table.num_rows else np.empty(0)
-        with crew_of(MOST_THREADS) as crew:
-            return np.concatenate(
-                crew.map(self._scores, (table.slice(at, size) for at in range(0, table.num_rows, size)))
-            )
+        batches = (table.slice(at, size) for at in range(0, table.num_rows, size))
+        return np.concatenate(list(score_in_threads(self._scores, batches)))
 
     def recommend(
         self, users: Any = None, k: int = 100, *, exclude: Any = None, history: Any = None, items: Any = None

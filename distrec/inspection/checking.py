@@ -68,7 +68,7 @@ class Checker:
         self._check_coverage(rows, whole)
         forecast = Forecast.of(config, rows, self.side_tables, before, sources.learns)
         if sources.earlier:
-            size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows, learns=sources.learns)
+            size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows)
             forecast = replace(forecast, size=size)
         self.report.tables["Columns"] = figures.column_rows(config, rows, forecast)
         if config.task != "ranking":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from distrec.data.labels import Labels
 from distrec.embeddings.tables import Tables
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch, fetch, to_device
-from distrec.threads import Crew
 
 # Large enough to spread the cost of folding, and small enough to stay in a CPU's cache.
 SCORING_ROWS = 8192
@@ -43,30 +42,21 @@ class Scorer:
     device: torch.device
     impute: Callable[[np.ndarray], np.ndarray]
     """Gives codes with whatever stands in for their missing values."""
-    crew: Crew = field(default_factory=Crew)
 
+    @torch.no_grad()
     def batch(self, codes: np.ndarray, presence: torch.Tensor | None = None) -> Batch:
         """The codes as the model meets them outside training, whose mode it leaves."""
         if self.model.training:
             self.model.eval()
         codes = self.impute(codes)
-        with torch.no_grad():
-            fetched = fetch(self.tables, codes, self.device)
-        return Batch(to_device(codes, self.device), fetched, presence=presence)
+        return Batch(to_device(codes, self.device), fetch(self.tables, codes, self.device), presence=presence)
 
+    @torch.no_grad()
     def score(self, codes: np.ndarray) -> np.ndarray:
         """A logit or a rating for each row."""
-        parts, scores = range(0, len(codes), SCORING_ROWS // self.crew.size), [np.empty(0)]
-        for first in range(0, len(parts), self.crew.size):  # Sharded tables are asked by one thread.
-            batches = [
-                self.batch(codes[at : at + parts.step]) for at in parts[first : first + self.crew.size]
-            ]
-            scores += self.crew.map(self._outputs, batches)
-        return np.concatenate(scores) * self.scale.spread + (self.scale.centre + self.scale.correction)
-
-    def _outputs(self, batch: Batch) -> np.ndarray:
-        with torch.inference_mode():
-            return self.model.heads(batch)[0].cpu().numpy()
+        batches = (self.batch(codes[at : at + SCORING_ROWS]) for at in range(0, len(codes), SCORING_ROWS))
+        outputs = np.concatenate([np.empty(0), *(self.model.heads(it)[0].cpu().numpy() for it in batches)])
+        return outputs * self.scale.spread + (self.scale.centre + self.scale.correction)
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:

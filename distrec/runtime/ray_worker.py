@@ -18,7 +18,7 @@ from distrec.progress import Progress
 from distrec.runtime.mailbox import ProgressByMail
 from distrec.runtime.ray_data import stream_to_worker
 from distrec.training.fit import fit
-from distrec.workers import Workers
+from distrec.workers import Workers, yield_to_senders
 
 
 def work(settings: dict[str, Any]) -> None:
@@ -62,4 +62,5 @@ def _join_process_group(workers: Workers) -> None:
     host, port = broadcast_from_rank_zero(address)
     store = dist.TCPStore(host, port, workers.count, is_master=workers.rank == 0, master_listen_fd=handle)
     backend = "nccl" if workers.device.type == "cuda" else "gloo"
+    yield_to_senders()
     dist.init_process_group(backend, store=store, rank=workers.rank, world_size=workers.count)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from distrec.models.blocks.batch import to_device
-from distrec.threads import MOST_THREADS
 
 Step = Callable[[list[torch.Tensor]], torch.Tensor]
 Shapes = tuple[tuple[tuple[int, ...], torch.dtype], ...]
 
 # A step is recorded after it has run this often with the same shapes, by when all that it needs is set up.
 REHEARSALS, MOST_RECORDINGS = 2, 16
+MOST_FEEDERS = 4
 
 
 class Device(Protocol):
@@ -29,8 +29,10 @@ class Device(Protocol):
 
 
 class Cpu:
-    def __init__(self, step: Step, feed_ahead: bool) -> None:
-        self._step, self.feeders = step, int(feed_ahead)
+    feeders = 0  # The step uses every core, and stalls if it is short of one.
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
 
     def send(self, arrays: list[np.ndarray]) -> list[torch.Tensor]:
         return [to_device(array, torch.device("cpu")) for array in arrays]
@@ -55,7 +57,7 @@ class Gpu:
 
     def __init__(self, step: Step, device: torch.device, replay: bool) -> None:
         self._step, self._device, self._replay = step, device, replay
-        self.feeders = min(torch.get_num_threads(), MOST_THREADS)
+        self.feeders = min(torch.get_num_threads(), MOST_FEEDERS)
         self._transfers, self._rehearsals = torch.cuda.Stream(device), Counter[Shapes]()
         self._recordings: dict[Shapes, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
         self._pool, self._recording = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)

@@ -8,16 +8,12 @@ import torch
 from distrec.allocator import keep_freed_memory
 from distrec.config import with_settings
 from distrec.data.tasks import TaskMap
-from distrec.models import MODELS
 from distrec.progress import Progress
-from distrec.threads import crew_of
 from distrec.training.gradient_loop import GradientLoop
 from distrec.training.job import Job
 from distrec.training.memory_plan import GB, MemoryPlan
 from distrec.training.ranking.alternating_loop import AlternatingLoop
 from distrec.workers import Workers
-
-SMALLEST_SLICE = 1024
 
 
 def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> dict[str, Any]:
@@ -27,10 +23,7 @@ def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> di
         plan, room = MemoryPlan.of(job.config, job.prepared), torch.cuda.mem_get_info(workers.device)[1]
         if plan.gpu_bytes > room:
             raise plan.refusal(plan.gpu_bytes, f"its GPU has {room / GB:.1f} GB")
-    config = job.config if job.prepared.learns else with_settings(job.config, {"train.epochs": 0})
-    if config.task == "ranking":
-        return AlternatingLoop(job, workers, task_map, progress).fit()
-    # A user's model may keep state, or relate a batch's rows to one another.
-    divisible = workers.device.type == "cpu" and config.model.name in MODELS
-    with crew_of(config.train.batch_size // workers.count // SMALLEST_SLICE if divisible else 1) as crew:
-        return GradientLoop(replace(job, config=config), workers, task_map, progress, crew).fit()
+    if not job.prepared.learns:
+        job = replace(job, config=with_settings(job.config, {"train.epochs": 0}))
+    loop = AlternatingLoop if job.config.task == "ranking" else GradientLoop
+    return loop(job, workers, task_map, progress).fit()

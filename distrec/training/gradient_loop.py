@@ -12,7 +12,6 @@ from distrec.data.tasks import TaskMap, map_in_threads
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.inference.weights import save_weights
 from distrec.progress import Progress
-from distrec.threads import Crew
 from distrec.training.insights import row_insights
 from distrec.training.job import Job
 from distrec.training.learner import Learner
@@ -26,9 +25,9 @@ LOSS_METRIC = {"click": "logloss", "rating": "rmse"}
 
 
 class GradientLoop(Loop):
-    def __init__(self, job: Job, workers: Workers, task_map: TaskMap, progress: Progress, crew: Crew) -> None:
+    def __init__(self, job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> None:
         super().__init__(job, workers, task_map, progress)
-        self.learner = Learner(job.config, job.prepared, workers, crew)
+        self.learner = Learner(job.config, job.prepared, workers)
 
     def state(self) -> State:
         return self.learner.state()

@@ -16,20 +16,19 @@ from distrec.embeddings.choice import build_tables
 from distrec.embeddings.tables import RowWiseAdagrad, initialise, start_from
 from distrec.inference.weights import TABLES
 from distrec.models import MODELS, build_model
-from distrec.models.blocks.noise import NoiseBank
+from distrec.models.blocks.batch import Batch, fetch_wanted
+from distrec.models.blocks.noise import Noise
 from distrec.models.scorer import Scale, Scorer
 from distrec.sampling.imputation import Imputer
 from distrec.sampling.relevance import importance
 from distrec.sampling.sampler import Sampler
 from distrec.sampling.schedule import RAMP_STAGES, stage_at
-from distrec.threads import Crew
 from distrec.training.devices import Cpu, Device, Gpu
 from distrec.training.feeder import Feeder
 from distrec.training.losses import LOSSES
 from distrec.training.optimiser import DenseOptimiser
 from distrec.training.sparse_l2 import SparseL2
 from distrec.training.state import BUFFER, State
-from distrec.training.step import GradientStep
 from distrec.training.warm_start import WarmStart
 from distrec.workers import Workers
 
@@ -40,11 +39,9 @@ REMEMBERED_RUNS = 3
 
 
 class Learner:
-    def __init__(
-        self, config: Config, prepared: Prepared, workers: Workers, crew: Crew | None = None
-    ) -> None:
+    def __init__(self, config: Config, prepared: Prepared, workers: Workers) -> None:
         """The config must have been resolved."""
-        train, device, crew = config.train, workers.device, crew or Crew()
+        train, device = config.train, workers.device
         self.epochs, self.layout, self._workers = train.epochs, prepared.layout, workers
         blocks = prepared.parts["train"]
         self.plan = BatchPlan(blocks, self.layout, train.batch_size, train.seed, workers.rank, workers.count)
@@ -52,7 +49,7 @@ class Learner:
         self.model = build_model(self.layout, config.model, train.seed).to(device)
         # The loss is a mean, so this epsilon gives one row's evidence the same step at any batch size.
         optimiser = RowWiseAdagrad(train.table_learning_rate, EPSILON_ROWS * self.plan.steps / self.plan.rows)
-        self.tables = build_tables(self.model.table_specs(), optimiser, workers, self.plan.local_size, crew)
+        self.tables = build_tables(self.model.table_specs(), optimiser, workers, self.plan.local_size)
         initialise(self.tables, train.seed)
         for field in self.layout.ids:
             for codes, vectors in read_pretrained(prepared.pretrained_folder(field.side)):
@@ -65,39 +62,32 @@ class Learner:
             WarmStart(config, prepared, earlier).fill(self.model, self.optimiser, self.tables, scale)
         self.imputer = Imputer.fit(config, prepared)
         self.scorer = Scorer(
-            self.model, self.tables, Scale.of(config, prepared.first_labels), device, self.imputer, crew
+            self.model, self.tables, Scale.of(config, prepared.first_labels), device, self.imputer
         )
 
         self.sampler = Sampler(self.layout, config.sampling, train.seed)
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
 
-        on_gpu, first, self._noise = (
-            device.type == "cuda",
-            self.plan.first_position,
-            NoiseBank(train.seed, device),
-        )
+        self._loss = LOSSES[config.task]
+        self._head_weights = torch.tensor(self.model.head_weights, device=device)
+        self._noise = Noise(train.seed, self.plan.first_position, device)
         lap = (self.plan.rows + prepared.size.earlier_rows) / rows_per_step
-        step = GradientStep(
-            self.model,
-            self.tables,
-            self.optimiser,
-            SparseL2(train.l2, lap, prepared.occurrences(), device),
-            partial(LOSSES[config.task], scale=self.scorer.scale, workers=workers),
-            torch.tensor(self.model.head_weights, device=device),
-            self._noise,
-            first,
-            on_gpu and torch.cuda.is_bf16_supported(including_emulation=False),
-            workers,
-            crew,
-        )
-        replay = (
-            on_gpu and workers.count == 1 and config.model.name in MODELS
-        )  # Sharded tables wait for the host.
-        weight = prepared.labels.weight / self.plan.steps
+        self._penalty = SparseL2(train.l2, lap, self.tables.specs, prepared.occurrences(), device)
+
+        on_gpu, weight = device.type == "cuda", prepared.labels.weight / self.plan.steps
+        self.in_bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        # Sharded tables wait for the host, and a user's model may do in Python what a replay would leave out.
+        replay = on_gpu and workers.count == 1 and config.model.name in MODELS
         self._feeder = Feeder(
-            self.layout, self.tables.specs, self.imputer, self.sampler, first, weight, replay
+            self.layout,
+            self.tables.specs,
+            self.imputer,
+            self.sampler,
+            self.plan.first_position,
+            weight,
+            replay,
         )
-        self.device: Device = Gpu(step, device, replay) if on_gpu else Cpu(step, crew.size > 1)
+        self.device: Device = Gpu(self._learn, device, replay) if on_gpu else Cpu(self._learn)
 
     def enter_stage(self, stage: int) -> None:
         self.sampler.enter_stage(stage, self._importance)
@@ -115,6 +105,21 @@ class Learner:
         if not self.model.training:
             self.model.train()
         return self.device.run(inputs)
+
+    def _learn(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        (rate, share, lot), codes, labels, weights, *wanted = inputs
+        fetched = fetch_wanted(self.tables, wanted)
+        for table in fetched.values():
+            table.rows.requires_grad_()
+        self._noise.begin(lot)
+        with torch.autocast(codes.device.type, torch.bfloat16, self.in_bfloat16, cache_enabled=False):
+            outputs = self.model.heads(Batch(codes, fetched, self._noise))
+        losses = self._loss(outputs.float(), labels, weights, self.scorer.scale, self._workers)
+        losses.backward(self._head_weights)
+
+        self.tables.update(self._penalty.gradients(fetched))
+        self.optimiser.update(rate, share)
+        return losses[0].detach()
 
     def stage_at(self, step: int) -> int:
         """Of adaptive sampling. A warm start is past its ramp."""

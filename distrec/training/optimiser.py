@@ -1,6 +1,6 @@
 """Adagrad or Adam with exact L2 for the replicated parameters, and their running average."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -33,12 +33,6 @@ class DenseOptimiser:
         views = zip(parameters, self.values.split(sizes), self._gradient.split(sizes), strict=True)
         for parameter, values, gradient in views:
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
-        self.trained = [parameter for parameter in parameters if parameter.requires_grad]
-
-    def add(self, gradients: Sequence[torch.Tensor]) -> None:
-        """One for each of `trained`, as `backward` would have added them."""
-        sums = [it.grad for it in self.trained if it.grad is not None]
-        torch._foreach_add_(sums, list(gradients))
 
     def step(self, step: int, penalised: bool = True) -> None:
         """Step 0 starts afresh from the parameters as they are."""

@@ -13,17 +13,30 @@ from distrec.models.blocks.batch import Fetched, to_device
 
 class SparseL2:
     def __init__(
-        self, l2: float, steps: float, occurrences: dict[str, np.ndarray], device: torch.device
+        self,
+        l2: float,
+        steps: float,
+        specs: list[TableSpec],
+        occurrences: dict[str, np.ndarray],
+        device: torch.device,
     ) -> None:
+        self._specs = specs
         self._by_row = {
             name: to_device(np.float32(2 * l2 * steps) * (counts > 0) / counts.clip(min=1), device)
             for name, counts in occurrences.items()
         }
 
-    def added_to(self, gradient: torch.Tensor, spec: TableSpec, table: Fetched) -> torch.Tensor:
-        """The fetched rows' gradient from the loss, plus that of their penalty."""
-        penalty = self._by_row[spec.field.name].index_select(0, table.codes)
-        penalty = penalty if table.uses is None else penalty * table.uses
-        gradient.addcmul_(table.rows, penalty[:, None])
-        gradient[:, spec.dim].addcmul_(table.rows[:, spec.dim], penalty, value=spec.weight_unit**2 - 1)
-        return gradient
+    def gradients(self, fetched: dict[str, Fetched]) -> list[torch.Tensor]:
+        """For each table, the fetched rows' gradients from the loss, plus those of their penalty."""
+        gradients = []
+        for spec in self._specs:
+            table = fetched[spec.field.name]
+            rows, gradient = table.rows.detach(), table.rows.grad
+            penalty = self._by_row[spec.field.name].index_select(0, table.codes)
+            penalty = penalty if table.uses is None else penalty * table.uses
+            gradient = (torch.zeros_like(rows) if gradient is None else gradient).addcmul_(
+                rows, penalty[:, None]
+            )
+            gradient[:, spec.dim].addcmul_(rows[:, spec.dim], penalty, value=spec.weight_unit**2 - 1)
+            gradients.append(gradient)
+        return gradients

@@ -11,15 +11,14 @@ from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
 from distrec.data.sources import id_columns, input_columns
-from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.features.columns import naming
 from distrec.inference.bundle import load
 from distrec.inference.score_files import SCORE, as_written, check_replaceable, passed_schema, write_output
+from distrec.inference.threads import score_in_threads
 from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
 from distrec.runtime.choice import check_output_outlives_job, start_tasks
-from distrec.threads import MOST_THREADS, crew_of
 
 MOST_FEATURES_NAMED = 5
 ROWS_PER_TASK = 1 << 18
@@ -107,8 +106,7 @@ def _score(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> 
         scores = pa.array(model.score(encoded.inputs))
         return as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
 
-    with crew_of(MOST_THREADS) as crew:
-        yield from map_in_threads(score, batches, crew.size)
+    return score_in_threads(score, batches)
 
 
 def _score_all(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> list[Scored]:

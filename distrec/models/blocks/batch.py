@@ -22,17 +22,6 @@ class Fetched:
     uses: torch.Tensor | None = None
     """For a list: how many slots hold each of `rows`."""
 
-    def to_learn_from(self, some: slice) -> "Fetched":
-        """For a slice of the batch, with rows that gather a gradient of their own."""
-        if self.places is None:
-            return Fetched(self.codes[some], self.rows[some].requires_grad_())
-        return Fetched(self.codes, self.rows.detach().requires_grad_(), self.places[some], self.uses)
-
-    def joined(self, gradients: list[torch.Tensor]) -> torch.Tensor:
-        """The gradient of `rows`, from those of the batch's slices."""
-        first, *others = gradients
-        return torch.cat(gradients) if others and self.places is None else sum(others, first)
-
 
 @dataclass(frozen=True)
 class Batch:

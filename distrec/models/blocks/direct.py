@@ -1,8 +1,7 @@
 """Fields whose vectors are worked out row by row, because no small table holds them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -45,44 +44,14 @@ class LargeField(nn.Module):
             shown = shown * torch.arange(1, field.width + 1, device=shown.device).rsqrt()
             shown = shown / shown.norm(dim=1, keepdim=True).clamp(min=1)
         shown, places = _explained(shown, field, batch), fetched.places
-        if places is None:
-            vector, weight = _Shown.apply(fetched.rows, shown, dim)
-        else:
-            rows = sum_pool(fetched.rows, places, shown)
-            vector, weight = rows[:, :dim], rows[:, dim]
-        members = (
-            (lambda: sum_pool(fetched.rows[:, :dim].square(), places, shown))
-            if places is not None and field.kind != "sequence"
-            else None
+        rows = fetched.rows * shown if places is None else sum_pool(fetched.rows, places, shown)
+        vector, weight, _ = rows.split([dim, 1, self.spec.width - dim - 1], dim=1)
+        found = Direct(lowered(vector), lambda: weight[:, 0] * self.spec.weight_unit)
+        if places is None or field.kind == "sequence":
+            return found
+        return replace(
+            found, members=lambda: lowered(sum_pool(fetched.rows[:, :dim].square(), places, shown))
         )
-        return Direct(
-            lowered(vector), lambda: weight * self.spec.weight_unit, members and (lambda: lowered(members()))
-        )
-
-
-class _Shown(torch.autograd.Function):
-    """The rows' vectors and weights, times `shown` [B, 1], with one pass over them each way."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, rows: torch.Tensor, shown: torch.Tensor, dim: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        ctx.save_for_backward(rows, shown)
-        return rows[:, :dim] * shown, rows[:, dim] * shown[:, 0]
-
-    @staticmethod
-    def backward(
-        ctx: Any, of_vectors: torch.Tensor, of_weights: torch.Tensor
-    ) -> tuple[torch.Tensor | None, ...]:
-        (rows, shown), dim = ctx.saved_tensors, of_vectors.shape[1]
-        of_rows = of_shown = None
-        if ctx.needs_input_grad[0]:
-            of_rows = torch.empty_like(rows)
-            torch.mul(of_vectors, shown, out=of_rows[:, :dim])
-            of_rows[:, dim], of_rows[:, dim + 1 :] = of_weights * shown[:, 0], 0
-        if ctx.needs_input_grad[1]:
-            of_shown = ((of_vectors * rows[:, :dim]).sum(1) + of_weights * rows[:, dim])[:, None]
-        return of_rows, of_shown, None
 
 
 class VectorField(nn.Module):
