@@ -2,7 +2,6 @@
 
 python benchmarks/make_sets.py kuairand SETS KuaiRand-Pure/data
 python benchmarks/make_sets.py ml-100k SETS ml-100k
-python benchmarks/make_sets.py zhihu-shaped SETS
 """
 
 import argparse
@@ -46,36 +45,12 @@ def ml_100k(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
     }
 
 
-def zhihu_shaped(source: None, random: np.random.Generator) -> tuple[dict, dict]:
-    """Made up, for timing: as many rows, users and items as the paper's ZhiHu set, and 40 categories."""
-    count, columns, leanings, sides = 1_334_168, {}, [], {}
-    shapes = {
-        "user": (13_537, [2] * 5 + [3, 4, 5, 5, 6] + [12] * 11 + [35, 60, 350, 1200]),
-        "item": (61_661, [2] * 5 + [12] * 7 + [30, 30_830, 30_830]),
-    }
-    for side, (entities, sizes) in shapes.items():
-        who = (random.beta(0.4, 1, count) * entities).astype(int)
-        columns[f"{side}_id"] = random.integers(1 << 40, size=entities)[who]
-        leaning = random.normal(0, 0.3, entities)
-        for number, size in enumerate(sizes):
-            values = (random.beta(0.4, 1, entities) * size).astype(int)
-            leaning += random.normal(0, 0.12, size)[values]
-            columns[f"{side}_{number}"] = pd.arrays.IntegerArray(values, random.random(entities) < 0.05)[who]
-        leanings.append(leaning[who])
-        sides[side] = {
-            "id": f"{side}_id",
-            "features": {f"{side}_{it}": "category" for it in range(len(sizes))},
-        }
-    columns["click"] = random.logistic(size=count) < sum(leanings) + np.prod(leanings, axis=0) - 1.2
-    return _at_random(pd.DataFrame(columns), random), {"data": {"label": "click"}, **sides}
-
-
 def _at_random(rows: pd.DataFrame, random: np.random.Generator) -> dict[str, pd.DataFrame]:
     tenth = random.permutation(len(rows)) * 10 // len(rows)
     return {"train": rows[tenth > 1], "valid": rows[tenth == 1], "test": rows[tenth == 0]}
 
 
-BUILDERS = {"kuairand": kuairand, "ml-100k": ml_100k, "zhihu-shaped": zhihu_shaped}
+BUILDERS = {"kuairand": kuairand, "ml-100k": ml_100k}
 
 
 def main() -> None:
@@ -84,7 +59,7 @@ def main() -> None:
     )
     parser.add_argument("name", choices=BUILDERS)
     parser.add_argument("sets", type=Path)
-    parser.add_argument("download", type=Path, nargs="?")
+    parser.add_argument("download", type=Path)
     arguments = parser.parse_args()
     folder, random = arguments.sets.resolve() / arguments.name, np.random.default_rng(0)
     parts, settings = BUILDERS[arguments.name](arguments.download, random)

@@ -8,21 +8,23 @@ from pathlib import Path
 import psutil
 
 
-def run_measured(*command: object, stop_when=lambda: False) -> tuple[float, int]:
+def run_measured(*command: object, stop_when=lambda: False, quiet: bool = False) -> tuple[float, int]:
     """The seconds taken, and the most bytes that any one process had of its own.
 
-    Mapped files and Ray's shared object store are not a process's own. Memory is read 20 times a second.
+    Mapped files and Ray's shared object store are not a process's own. Memory is read 10 times a second.
     `stop_when` asks for the command to be ended by SIGTERM.
     """
     began, peak, stopped = time.perf_counter(), 0, False
-    with subprocess.Popen(list(map(str, command))) as running:
+    sink = subprocess.DEVNULL if quiet else None
+    with subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink) as running:
         root = psutil.Process(running.pid)
         while running.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, *(_own_bytes(it.pid) for it in (root, *root.children(recursive=True))))
             if not stopped and (stopped := stop_when()):
                 running.terminate()
-            time.sleep(0.05)
+            with suppress(subprocess.TimeoutExpired):
+                running.wait(0.1)
     if running.returncode and not stopped:
         raise SystemExit(f"{command} failed with code {running.returncode}.")
     return time.perf_counter() - began, peak

@@ -2,12 +2,11 @@
 
 import contextlib
 import io
-import sys
-import types
 
 import numpy as np
 import pandas as pd
 from held_out import HeldOut
+from peer_run import import_deepctr
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 SEARCHES = {
@@ -23,15 +22,6 @@ SEARCHES = {
     ],
     "DCN-v2 (DeepCTR-Torch)": [{"l2": l2, "dim": 16} for l2 in (1e-2, 3e-2, 1e-1, 3e-1)],
 }
-
-
-def import_deepctr():
-    # At import it would ask PyPI for its latest version.
-    sys.modules["deepctr_torch.utils"] = types.SimpleNamespace(check_version=lambda version: None)
-    import deepctr_torch.inputs
-    import deepctr_torch.models
-
-    return deepctr_torch
 
 
 class Columns:

@@ -1,72 +1,99 @@
-"""Rows a second in one training epoch, beside DeepCTR-Torch in the same run.
+"""Training beside DeepCTR-Torch in the same run: rows a second, a whole run, and the cost of Ray.
 
-    python benchmarks/train_speed.py SETS/zhihu-shaped [--models cccc nfm] [--workers 2]
+    python benchmarks/train_speed.py SETS/zhihu-shaped rates|whole|ray
 
-Both train at dimension 64 and batch 4,096. distrec's time counts reading its shards, sampling and relevance.
-The peer's counts only `fit`, on columns that are already encoded and in memory.
+`rates` are of one epoch at dimension 64 and batch 4,096. distrec's time counts reading its shards, sampling
+and relevance. Its runs come before, between and after the peers', and the median counts.
 """
 
 import argparse
-import statistics
+import json
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
-import pandas as pd
-from peers import import_deepctr
+from memory import run_measured
 
 import distrec
-from distrec.config import load_config
 
-DIM, BATCH_SIZE, HIDDEN = 64, 4096, 64
+DIM, BATCH_SIZE = 64, 4096
+PEER_OF = {"cccc": "WDL", "accm": "WDL", "cccc_plus": "WDL", "wide_deep": "WDL", "nfm": "NFM"}
+ONLY_TRAINING = ("data.valid=none", "data.test=none")
 
 
-def peer_rate(config_path: Path, model_name: str) -> float:
-    deepctr, config = import_deepctr(), load_config(config_path)
-    rows = pd.read_parquet(config.data.train)
-    codes = {
-        name: pd.factorize(rows[name])[0] + 1 for name in (config.user.id, config.item.id, *config.features)
-    }
-    fields = [deepctr.inputs.SparseFeat(name, int(own.max()) + 1, DIM) for name, own in codes.items()]
-    model = getattr(deepctr.models, model_name)(fields, fields, dnn_hidden_units=(HIDDEN,))
-    model.compile("adagrad", "binary_crossentropy")
+def peer(name: str, config: Path, *options: object) -> dict[str, float]:
+    command = [sys.executable, Path(__file__).with_name("peer_run.py"), name, config, *options]
     began = time.perf_counter()
-    model.fit(codes, rows[config.data.label].to_numpy(), BATCH_SIZE, epochs=1, verbose=0)
-    return len(rows) / (time.perf_counter() - began)
+    printed = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
+    return json.loads(printed.splitlines()[-1]) | {"seconds": time.perf_counter() - began}
 
 
-def own_rate(config_path: Path, model: str, workers: int, output: str) -> float:
-    overrides = [f"model.name={model}", f"model.dim={DIM}", "sampling.strategy=adaptive", f"output={output}"]
-    overrides += [f"train.batch_size={BATCH_SIZE}", "train.epochs=1", "data.valid=none", "data.test=none"]
-    overrides += [f"cluster.workers={workers}"] if workers else []
-    return distrec.train(config_path, *overrides, overwrite=True, quiet=True)["speed"]["train_rows_per_s"]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "folder", type=Path, help="a set with a config.yaml, all of whose features are categories"
-    )
-    parser.add_argument("--models", nargs="+", default=["cccc", "cccc_plus", "accm", "wide_deep", "nfm"])
-    parser.add_argument("--workers", type=int, default=0, help="Ray workers; 0 trains in this process")
-    parser.add_argument("--repeats", type=int, default=3, help="distrec's rate is the median of so many runs")
-    arguments = parser.parse_args()
-    config = arguments.folder / "config.yaml"
-
-    with tempfile.TemporaryDirectory() as output:
-        rates = {
-            model: statistics.median(
-                own_rate(config, model, arguments.workers, output) for _ in range(arguments.repeats)
+def rates(config: Path, folder: str) -> None:
+    own, peers = {model: [] for model in PEER_OF}, {}
+    for name in ("WDL", "NFM", None):
+        for model, found in own.items():
+            settings = (
+                f"model.name={model}",
+                f"model.dim={DIM}",
+                f"train.batch_size={BATCH_SIZE}",
+                "train.epochs=1",
             )
-            for model in arguments.models
-        }
-    peer = peer_rate(config, "WDL")
-    print("\n| Model | Rows/s | Times the peer |\n|---|--:|--:|")
-    for name, rate in {"DeepCTR-Torch Wide&Deep": peer, **rates}.items():
-        print(f"| {name} | {rate:,.0f} | {rate / peer:.1f} |")
+            output = f"output={folder}/{model == 'cccc_plus'}"  # Those with the same inputs share shards.
+            metrics = distrec.train(config, *settings, *ONLY_TRAINING, output, overwrite=True, quiet=True)
+            found.append(metrics["speed"]["train_rows_per_s"])
+        if name:
+            peers[name] = peer(name, config, "--dim", DIM)["training"]
+    print("| Model | Rows/s | The peer | Its rows/s | Times the peer |\n|---|--:|---|--:|--:|")
+    for model, name in PEER_OF.items():
+        rate = median(own[model])
+        print(f"| `{model}` | {rate:,.0f} | {name} | {peers[name]:,.0f} | {rate / peers[name]:.1f} |")
+
+
+def command(config: Path, folder: str, *overrides: str) -> tuple[float, dict]:
+    output = tempfile.mkdtemp(dir=folder)
+    seconds, _ = run_measured(
+        sys.executable, "-m", "distrec", "train", config, *overrides, f"output={output}", quiet=True
+    )
+    return seconds, json.loads(Path(output, "metrics.json").read_text())
+
+
+def whole(config: Path, folder: str) -> None:
+    runs, peers = [], {}
+    for name in ("DeepFM", "LightGBM", None):
+        runs.append(command(config, folder, "train.epochs=1"))
+        peers |= {name: peer(name, config)} if name else {}
+    os.environ["NUMBA_CACHE_DIR"] = f"{folder}/numba"
+    first, auc = command(config, folder, "train.epochs=1")[0], runs[0][1]["test"]["as_is"]["auc"]
+    print("| | Seconds | Test AUC |\n|---|--:|--:|")
+    print(f"| distrec | {median(seconds for seconds, _ in runs):.1f} | {auc:.4f} |")
+    print(f"| distrec, before Numba has compiled | {first:.1f} | {auc:.4f} |")
+    for name, figures in peers.items():
+        print(f"| {name} | {figures['seconds']:.1f} | {figures['auc']:.4f} |")
+
+
+def ray(config: Path, folder: str) -> None:
+    print(
+        "| | Rows/s | Of the rate in process | Waiting for data | All but the epochs |\n|---|--:|--:|--:|--:|"
+    )
+    alone = None
+    for name, workers in {"In process": 0, "One Ray worker": 1, "Two Ray workers": 2}.items():
+        cluster = [f"cluster.workers={workers}"] * bool(workers)
+        seconds, metrics = command(config, folder, "train.epochs=4", *ONLY_TRAINING, *cluster)
+        rate, speed = metrics["speed"]["train_rows_per_s"], metrics["speed"]
+        figures = f"{rate / (alone := alone or rate):.0%} | {speed['data_wait_share']:.0%} | {seconds - speed['train_s']:.0f} s"
+        print(f"| {name} | {rate:,.0f} | {figures} |")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="a set with a config.yaml, whose features are categories")
+    parser.add_argument("what", choices=["rates", "whole", "ray"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        globals()[arguments.what](arguments.folder / "config.yaml", folder)

@@ -8,7 +8,7 @@ from typing import Any
 
 from distrec.data.batches import read_stretches
 from distrec.data.records import Records
-from distrec.data.tasks import TaskMap, map_in_threads
+from distrec.data.tasks import Item, TaskMap, map_in_threads
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.inference.weights import save_weights
 from distrec.progress import Progress
@@ -42,7 +42,9 @@ class GradientLoop(Loop):
         # One stream serves all epochs, so the next epoch's first rows are read during this one.
         with closing(self.task_map(read_stretches, reads)) as results:  # type: ignore[type-var]
             for index, start in starts:
-                batches = enumerate(plan.batches(index, results, start), index * plan.steps + start)
+                batches = enumerate(
+                    self._waiting_for(plan.batches(index, results, start)), index * plan.steps + start
+                )
                 # A stage's masks depend on the model as the stage before left it, so none is drawn earlier.
                 for stage, own in groupby(batches, key=lambda batch: learner.stage_at(batch[0])):
                     learner.enter_stage(stage)
@@ -55,11 +57,19 @@ class GradientLoop(Loop):
             step, (rows, real) = batch
             return learner.feed(rows, step), step, real
 
-        asked = time.perf_counter()
-        for inputs, step, real in map_in_threads(feed, batches, feeders) if feeders else map(feed, batches):
-            self.position.waited += time.perf_counter() - asked
+        fed = self._waiting_for(map_in_threads(feed, batches, feeders)) if feeders else map(feed, batches)
+        for inputs, step, real in fed:
             yield learner.step(inputs, step) * learner.scorer.scale.spread, real
-            asked = time.perf_counter()
+
+    def _waiting_for(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Counts the time that each takes to come. A wait that lies within another counts once."""
+        while True:
+            waited, asked = self.position.waited, time.perf_counter()
+            item = next(items, None)
+            self.position.waited = waited + time.perf_counter() - asked
+            if item is None:
+                return
+            yield item
 
     def validate(self) -> tuple[float | None, Report]:
         with self.learner.optimiser.using(self.learner.optimiser.average):
