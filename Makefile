@@ -23,8 +23,9 @@ demo: install
 	$(BIN)/distrec generate demo --rows 100000
 	$(SANDBOX) $(BIN)/distrec train demo/config.yaml cluster.workers=2 train.epochs=4 --overwrite
 
+# The tests that start Ray spend much of their time waiting, so the others run beside them.
 test: install
-	$(SANDBOX) $(BIN)/pytest
+	OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(SANDBOX) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -84,8 +84,8 @@ def ray(config: Path, folder: str) -> None:
         cluster = [f"cluster.workers={workers}"] * bool(workers)
         seconds, metrics = command(config, folder, "train.epochs=4", *ONLY_TRAINING, *cluster)
         rate, speed = metrics["speed"]["train_rows_per_s"], metrics["speed"]
-        figures = f"{rate / (alone := alone or rate):.0%} | {speed['data_wait_share']:.0%} | {seconds - speed['train_s']:.0f} s"
-        print(f"| {name} | {rate:,.0f} | {figures} |")
+        shares = f"{rate / (alone := alone or rate):.0%} | {speed['data_wait_share']:.0%}"
+        print(f"| {name} | {rate:,.0f} | {shares} | {seconds - speed['train_s']:.0f} s |")
 
 
 if __name__ == "__main__":

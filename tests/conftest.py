@@ -20,6 +20,14 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share their fixtures, so they stay in one process. One Ray runs at a time."""
+    for item in items:
+        starts_ray = item.path.stem in ("test_cluster", "test_ray")
+        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The config and the metrics of a finished run on the made-up log. Tests must not change it."""

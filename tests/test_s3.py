@@ -58,6 +58,22 @@ def test_a_run_on_s3_equals_one_on_disk_and_saves_no_credential(local, bucket, t
         assert not any(secret.encode() in it for it in (*written, str(capsys.readouterr()).encode()))
 
 
+def test_a_warm_start_on_s3_equals_one_on_disk(local, bucket, tmp_path):
+    scores = []
+    for config in (local, on_s3(local, bucket)):
+        first, data = config["output"], config["data"]
+        distrec.train(config, "train.epochs=1", "data.valid=none", "data.test=", quiet=True)
+        warm = (
+            f"train.warm_start={first}",
+            f"data.train={data['valid']}",
+            "data.valid=none",
+            f"output={first}-next",
+        )
+        assert distrec.train(config, *warm, quiet=True)["warm_start"]["carried_rows"] == 600
+        scores.append(distrec.load(f"{first}-next").predict(pq.read_table(local["data"]["test"])))
+    assert scores[0].tolist() == scores[1].tolist()
+
+
 def test_ranking_with_side_tables_on_s3(bucket, tmp_path, monkeypatch):
     local = write_tastes(tmp_path)
     remote = on_s3(local, bucket)

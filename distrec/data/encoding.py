@@ -24,6 +24,7 @@ from distrec.data.tallies import FoldSums
 from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features.encoder import Encoder
 from distrec.features.layout import UNKNOWN
+from distrec.features.lists import count_codes
 from distrec.features.values import Values
 from distrec.hashing import random_shares
 
@@ -194,9 +195,8 @@ class _Encoding:
         result.labels += Labels.of(records.labels, records.weights)
         for large in layout.fields:
             if large.large:
-                codes = records.codes[:, large.slots]
                 result.occurrences.append(
-                    (large.index, *np.unique(codes[codes > UNKNOWN], return_counts=True))
+                    (large.index, *count_codes(records.codes[:, large.slots], large.size))
                 )
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from distrec.embeddings.tables import Tables, TableSpec
+from distrec.features.keys import KeyIndex
 from distrec.features.layout import UNKNOWN
+from distrec.features.lists import count_codes
 from distrec.models.blocks.noise import Noise
 
 
@@ -51,7 +53,11 @@ def wanted_rows(specs: list[TableSpec], codes: np.ndarray, padded: bool = False)
     wanted: list[np.ndarray] = []
     for spec in specs:
         slots = codes[:, spec.field.slots]
-        wanted += [np.maximum(slots[:, 0], UNKNOWN)] if spec.field.width == 1 else _members(slots, padded)
+        wanted += (
+            [np.maximum(slots[:, 0], UNKNOWN)]
+            if spec.field.width == 1
+            else _members(slots, spec.field.size, padded)
+        )
     return wanted
 
 
@@ -62,15 +68,14 @@ def fetch_wanted(tables: Tables, wanted: list[torch.Tensor]) -> dict[str, Fetche
     return {spec.field.name: Fetched(own[0], rows, *own[1:]) for spec, own, rows in found}
 
 
-def _members(slots: np.ndarray, padded: bool) -> list[np.ndarray]:
-    filled, places = slots > UNKNOWN, np.zeros(slots.shape, np.int32)
+def _members(slots: np.ndarray, size: int, padded: bool) -> list[np.ndarray]:
     # Row 0 is always fetched, for the empty slots to point at.
-    distinct, inverse, uses = np.unique(np.append(slots[filled], np.int32(UNKNOWN)), False, True, True)
-    places[filled] = inverse[:-1]
+    distinct, uses = (np.pad(it, (1, 0)) for it in count_codes(slots, size))
+    places = KeyIndex(distinct.astype(np.int64)).find(np.maximum(slots, UNKNOWN, dtype=np.int64).reshape(-1))
     if padded:
         more = (0, (1 << len(distinct).bit_length()) - len(distinct))
         distinct, uses = np.pad(distinct, more), np.pad(uses, more)
-    return [distinct, places, uses.astype(np.float32)]
+    return [distinct, places.reshape(slots.shape), uses.astype(np.float32)]
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
