@@ -13,6 +13,8 @@ install: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt torch==2.13.0
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,$(TORCHREC)]'
 	$(BIN)/pip install -q -c constraints.txt --no-deps torchrec
+	@# A tiny run has Numba compile its loops now, and not during the first real one.
+	folder=$$(mktemp -d) && $(BIN)/python -c "import distrec; distrec.train(distrec.generate('$$folder', 500), 'train.epochs=1', quiet=True)"; rm -r $$folder
 	touch $@
 
 # The S3 tests need SeaweedFS, and are skipped without it.

@@ -75,6 +75,7 @@ def serving(folder, monkeypatch):
     command += [
         "-master.volumeSizeLimitMB=64",
         "-volume.max=500",
+        "-s3.port.iceberg=0",
         *(f"-{name}={it}" for name, it in ports.items()),
     ]
     with (

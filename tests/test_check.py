@@ -196,7 +196,7 @@ def test_a_warm_start_is_foreseen_from_the_new_files_and_the_earlier_run(tmp_pat
     settings = parts(tmp_path, 2, time="time") | {"crosses": "auto"}
     distrec.train(settings, "train.epochs=1", quiet=True)
     warm = (f"train.warm_start={settings['output']}", f"output={tmp_path}/next")
-    assert table(distrec.check(settings, *warm), "Defaults")["train.epochs"]["value"] == "0"
+    assert "No step would be taken" in str(distrec.check(settings, *warm))
 
     day = with_column(make_rows(100, 1), "time", 1000 + np.arange(100))
     pq.write_table(with_column(day, "click", [0] * 100), tmp_path / "log/new.parquet")

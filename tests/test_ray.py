@@ -34,7 +34,7 @@ def test_two_workers_train_the_same_model_quietly_and_ray_is_gone(
     result = run("distrec", "train", config_file, "cluster.workers=2", env=environment)
     assert result.returncode == 0, result.stderr
     assert_same_as_in_process(trained, tmp_path / "run")
-    own = ("Starting Ray", "Prepared", "Plan", "Epoch", "The model")
+    own = ("Starting Ray", "Prepared", "Plan", "Epoch", "The model", "Its report")
     assert [
         line for line in result.stderr.splitlines() if not line.startswith(own) and "token" not in line
     ] == []

@@ -62,7 +62,7 @@ def test_a_warm_start_on_s3_equals_one_on_disk(local, bucket, tmp_path):
     scores = []
     for config in (local, on_s3(local, bucket)):
         first, data = config["output"], config["data"]
-        distrec.train(config, "train.epochs=1", "data.valid=none", "data.test=", quiet=True)
+        distrec.train(config, "train.epochs=1", "data.valid=none", "data.test=", overwrite=True, quiet=True)
         warm = (
             f"train.warm_start={first}",
             f"data.train={data['valid']}",

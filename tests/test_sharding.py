@@ -107,7 +107,7 @@ def cases(tmp_path_factory):
     distrec.train(log, "train.epochs=1", "data.valid=none", "data.test=none", quiet=True)
     pq.write_table(make_rows(3000, seed=3), folder / "next.parquet")
     warm = (f"train.warm_start={log['output']}", f"data.train={folder}/next.parquet", f"output={folder}/next")
-    cases["warm start"] = prepared_for(log, *EVERYTHING_ON, *warm)
+    cases["warm start"] = prepared_for(log, *EVERYTHING_ON, *warm, "model.track_records=true")
     log, brief = (
         write_tastes(tmp_path_factory.mktemp("ranking")),
         ("model.dim=8", "train={epochs: 2, steps: 3}"),

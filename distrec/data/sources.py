@@ -1,10 +1,14 @@
 """All the files that a config names, checked as far as their headers allow."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, product
+from typing import Any
 
 from distrec import storage
 from distrec.config import Config
+from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.handover import HELD_OUT, Earlier
 from distrec.data.learnt import Learnt
@@ -40,39 +44,51 @@ class Sources:
         return [(file.path, file.version) for files in groups for file in files] + earlier
 
 
-def find_sources(config: Config) -> Sources:
-    data = config.data
-    side_tables, vectors = {}, {}
-    stored: set[str] = set()
-    for side, entity in config.entities.items():
-        if entity.table:
-            files = side_tables[side] = find_files(entity.table, data)
-            require_columns(files, [entity.id])
-            stored |= set(_stored_features(config, side, files))
-        if entity.vectors:
-            vectors[side] = find_files(entity.vectors, data)
-            require_columns(vectors[side], [entity.id, VECTOR_COLUMN])
-    given = {"train": data.train, "valid": data.valid, "test": data.test}
-    parts = {
-        part: find_files(paths, data, data.dates if part == "train" else None)
-        for part, paths in given.items()
-        if isinstance(paths, list)
-    }
-    require_columns(parts["train"], time_columns(config))
-    for files in parts.values():
-        require_columns(files, target_columns(config) + id_columns(config))
+def find_sources(
+    config: Config,
+    find: Callable[..., list[File]] = find_files,
+    noting: Callable[[str, str], AbstractContextManager] = lambda subject, path: nullcontext(),
+) -> Sources:
+    """The first problem stops it. `check` brings a `find` and a `noting` that keep each one and go on."""
+    data, entities, dialect = config.data, config.entities, Dialect.of(config.data)
+
+    def found(paths_by_role: dict[str, Any]) -> dict[str, list[File]]:
+        given = {role: paths for role, paths in paths_by_role.items() if isinstance(paths, list)}
+        files = {
+            role: find(it, dialect, data.dates if role == "train" else None) for role, it in given.items()
+        }
+        return {role: own for role, own in files.items() if own}
+
+    def require(role: str, files: list[File], names: list[str]) -> None:
+        for name, file in product(names, files):
+            with noting(f"{role} lacks {name}", file.path):
+                require_columns([file], [name])
+
+    tables = found({side: entity.table for side, entity in entities.items()})
+    vectors = found({side: entity.vectors for side, entity in entities.items()})
+    parts = found({"train": data.train, "valid": data.valid, "test": data.test})
+    for side, entity in entities.items():
+        require(f"{side}.table", tables.get(side, []), [entity.id])
+        require(f"{side}.vectors", vectors.get(side, []), [entity.id, VECTOR_COLUMN])
+    for part, files in parts.items():
+        require(part, files, needed_columns(config, part))
         for side in ("user", "item", "context"):
-            section = getattr(config, side)
-            cure = f" Nor has {section.table[0]}." if side in side_tables else ""
-            names = [name for name in section.features if name not in stored]
-            require_columns(files, names, cure, everywhere=False)
+            section, table = getattr(config, side), tables.get(side, [])
+            if table or not getattr(section, "table", None):  # One that cannot be read may well have them.
+                for name in (it for it in section.features if not any(file.has(it) for file in table)):
+                    with noting("", ""):
+                        cure = f" Nor has {section.table[0]}." if table else ""
+                        require_columns(files, [name], cure, everywhere=False)
+    trained = {file.path for file in parts.get("train", [])}
     for part in ("valid", "test"):
-        for path in {file.path for file in parts.get(part, [])} & {file.path for file in parts["train"]}:
-            raise InputError(f"{path} is in both data.train and data.{part}. Keep held-out rows apart.")
-    sources = Sources(parts, side_tables, vectors)
-    return (
-        _after(Earlier.open(config.train.warm_start), config, sources) if config.train.warm_start else sources
-    )
+        for path in sorted(trained & {file.path for file in parts.get(part, [])}):
+            with noting(f"{part} is trained on", path):
+                raise InputError(f"{path} is in both data.train and data.{part}. Keep held-out rows apart.")
+    sources = Sources(parts, tables, vectors)
+    if config.train.warm_start and trained:
+        with noting("", ""):
+            sources = _after(Earlier.open(config.train.warm_start), config, sources)
+    return sources
 
 
 def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
@@ -119,6 +135,11 @@ def id_columns(config: Config) -> list[str]:
 
 def input_columns(config: Config) -> list[str]:
     return [*id_columns(config), *config.features]
+
+
+def needed_columns(config: Config, part: str) -> list[str]:
+    """What every file of the part must have."""
+    return id_columns(config) + target_columns(config) + time_columns(config) * (part == "train")
 
 
 def entity_columns(config: Config, side: str) -> list[str]:

@@ -10,7 +10,7 @@ from distrec.data.handover import Earlier
 from distrec.data.labels import Labels
 from distrec.data.learnt import Learnt, row_marks
 from distrec.data.pretrained import VECTOR_COLUMN
-from distrec.data.sources import Sources, id_columns, load_side_tables
+from distrec.data.sources import Sources, id_columns, load_side_tables, needed_columns
 from distrec.data.targets import read_times
 from distrec.errors import InputError
 from distrec.features.columns import as_vectors, naming
@@ -23,7 +23,6 @@ from distrec.inspection.audit import Audit, unreadable
 from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.footers import drift, read_footers
 from distrec.inspection.forecast import Forecast
-from distrec.inspection.headers import needed_columns
 from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
 from distrec.inspection.problems import Problems

@@ -10,8 +10,7 @@ from distrec.embeddings.choice import require_torchrec
 from distrec.errors import InputError
 from distrec.inspection.checking import Checker
 from distrec.inspection.figures import default_rows
-from distrec.inspection.headers import readable_sources
-from distrec.inspection.problems import Problems
+from distrec.inspection.problems import Problems, readable_files
 from distrec.inspection.report import Report
 from distrec.progress import Progress
 from distrec.runtime.choice import check_output_outlives_job, start_runtime
@@ -28,7 +27,7 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     Training would start if the report has no `problems`. Only a config that is not valid raises.
     """
     given = checked = load_config(config, (*overrides, "tune="))
-    problems, of_search, report = Problems(), Problems(), Report()
+    problems, report = Problems(), Report()
     with problems.noting():
         checked = continuing(checked)
     with problems.noting():
@@ -36,17 +35,17 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
     for requirement in (_require_workers, require_mlflow, _require_writable_output):
         with problems.noting():
             requirement(checked)
-    sources = None
-    with of_search.noting():
-        sources = find_sources(checked)
-        folder = RunFolder(checked, sources, storage.Claim())
-        with problems.noting():
-            if storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
-                report.notes.append(f"This run is already done, in {checked.output}.")
+    sources = find_sources(
+        checked,
+        lambda paths, dialect, dates: readable_files(paths, dialect, problems, dates),
+        problems.noting,
+    )
     with problems.noting():
-        if forecast := Checker(
-            checked, sources or readable_sources(checked, problems), problems, report
-        ).run():
+        folder = RunFolder(checked, sources, storage.Claim())
+        if not problems.messages and storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
+            report.notes.append(f"This run is already done, in {checked.output}.")
+    with problems.noting():
+        if forecast := Checker(checked, sources, problems, report).run():
             resolved = resolve(checked, forecast.size)
             report.tables["Defaults"] = default_rows(given, resolved)
             listed = {"user": forecast.size.users, "item": forecast.size.items}
@@ -56,8 +55,7 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
                 report.notes.append("Whether the cluster has room for that is checked when training starts.")
             else:
                 plan.check_this_machine()
-    # What training's own search for the files stops at is usually among the problems already.
-    report.problems = problems.messages or of_search.messages
+    report.problems = problems.messages
     return report
 
 
