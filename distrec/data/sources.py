@@ -139,7 +139,9 @@ def input_columns(config: Config) -> list[str]:
 
 def needed_columns(config: Config, part: str) -> list[str]:
     """What every file of the part must have."""
-    return id_columns(config) + target_columns(config) + time_columns(config) * (part == "train")
+    return (
+        id_columns(config) + target_columns(config) + time_columns(config) * (part not in ("valid", "test"))
+    )
 
 
 def entity_columns(config: Config, side: str) -> list[str]:
