@@ -26,7 +26,7 @@ from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
 
-SECONDS_BETWEEN_COLLECTIONS, SECONDS_TO_STOP = 0.1, 10
+SECONDS_BETWEEN_COLLECTIONS, SECONDS_TO_STOP = 0.5, 10
 SECONDS_TO_AWAIT_A_NODE = 60
 # A job gives up when it has lost its workers this often with no new checkpoint in between.
 MOST_FAILURES_IN_A_ROW = 4
