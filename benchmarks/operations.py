@@ -42,7 +42,7 @@ def measure(config: Path, peers: bool) -> dict[str, str]:
 
     def command(*arguments, memory: bool = False) -> str:
         seconds, peak = run_measured(sys.executable, "-m", "distrec", *arguments, quiet=True)
-        return f"{seconds:.1f} s" + f", {peak / 1e9:.1f} GB" * memory
+        return f"{seconds:.1f} s" + f", {peak / 1e9:.2f} GB" * memory
 
     figures["Training rows"] = f"{pq.read_metadata(folder / 'train.parquet').num_rows:,}"
     figures["`train`"] = command("train", config, "train.epochs=1", memory=True)

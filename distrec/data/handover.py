@@ -13,7 +13,7 @@ from distrec.features.growth import Usage
 
 FORMAT_VERSION = 1
 HANDOVER, HELD_OUT, STATE = "handover", "held-out", "state"
-_SUMMARY, _ARRAYS = "handover.json", "history.safetensors"
+_SUMMARY = "handover.json"
 
 
 @dataclass(frozen=True)
@@ -56,20 +56,23 @@ class History:
     """By the index of a large field: how many training rows have used each row of its table."""
 
     def save(self, folder: str) -> None:
-        arrays = {f"occurrences.{index}": it.astype(np.float32) for index, it in self.occurrences.items()}
-        for index, usage in self.usage.items():
-            arrays |= {f"counts.{index}": usage.counts, f"last_runs.{index}": usage.last_runs}
-        storage.write_bytes(f"{folder}/{_ARRAYS}", safetensors.numpy.save(arrays))
+        groups = {
+            "occurrences": {index: it.astype(np.float32) for index, it in self.occurrences.items()},
+            "counts": {index: it.counts for index, it in self.usage.items()},
+            "last-runs": {index: it.last_runs for index, it in self.usage.items()},
+        }
+        for name, arrays in groups.items():
+            storage.write_bytes(f"{folder}/{name}.safetensors", safetensors.numpy.save(arrays))
 
     @classmethod
     def load(cls, folder: str) -> "History":
-        arrays = safetensors.numpy.load(storage.read_bytes(f"{folder}/{_ARRAYS}"))
+        counts, last_runs = read_arrays(folder, "counts"), read_arrays(folder, "last-runs")
+        usage = {index: Usage(it, last_runs[index]) for index, it in counts.items()}
+        return cls(usage, read_arrays(folder, "occurrences"))
 
-        def group(kind: str) -> dict[str, np.ndarray]:
-            return {key.split(".")[1]: it for key, it in arrays.items() if key.startswith(f"{kind}.")}
 
-        usage = {index: Usage(it, arrays[f"last_runs.{index}"]) for index, it in group("counts").items()}
-        return cls(usage, group("occurrences"))
+def read_arrays(folder: str, name: str) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load(storage.read_bytes(f"{folder}/{name}.safetensors"))
 
 
 @dataclass(frozen=True)

@@ -23,23 +23,24 @@ from distrec.progress import Progress
 def prepare(config: Config, sources: Sources, folder: str, task_map: TaskMap, progress: Progress) -> Prepared:
     side_tables, side_ids = load_side_tables(config, sources)
     survey, earlier = Survey(config, sources.parts, folder, task_map, progress), sources.earlier
-    fitted = None
-    if config.task != "ranking":
+    fitted, inheritance = None, None
+    if earlier:  # Only its vocabularies say who is kept. A first run fits later, which takes less memory.
         fitted = (
-            keep_earlier(config, side_tables, earlier)
-            if earlier and not sources.learns
-            else fit_on_rows(survey, side_tables, earlier)
+            fit_on_rows(survey, side_tables, earlier)
+            if sources.learns
+            else keep_earlier(config, side_tables, earlier)
         )
-    inheritance = Inheritance(earlier.model, fitted.encoder, sources.learns) if earlier and fitted else None
+        inheritance = Inheritance(earlier.model, fitted.encoder, sources.learns)
     directory = write_directory(survey, side_tables, side_ids, inheritance)
     del side_ids
     for side, table in side_tables.items():
         _report_matches(config, directory, side, table, progress)
-    if fitted:
-        encoder, prepared = fitted.encoder, _prepare_rows(survey, sources, fitted, directory)
-    else:
+    if config.task == "ranking":
         encoder = fit_on_entities(config, directory, side_tables, progress)
         prepared = Prepared(folder, encoder.layout, {}, Labels(), directory)
+    else:
+        fitted = fitted or fit_on_rows(survey, side_tables, None)
+        encoder, prepared = fitted.encoder, _prepare_rows(survey, sources, fitted, directory)
     for side, files in sources.vectors.items():
         found = write_pretrained(encoder, config.entities[side], files, prepared.pretrained_folder(side))
         progress.note(f"{found:,} {side} IDs have pre-trained vectors.")

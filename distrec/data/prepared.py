@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from distrec import storage
 from distrec.data.directory import Directory
-from distrec.data.handover import HANDOVER, Earlier, History
+from distrec.data.handover import HANDOVER, Earlier, read_arrays
 from distrec.data.labels import Labels
 from distrec.data.shards import Block
 from distrec.features.encoder import load_layout
@@ -78,13 +78,12 @@ class Prepared:
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows have used each row of its table, over all runs."""
-        arrays = History.load(self.handover_folder).occurrences
+        arrays = read_arrays(self.handover_folder, "occurrences")
         return {self.layout.fields[int(index)].name: counts for index, counts in arrays.items()}
 
     def origins(self) -> dict[int, np.ndarray]:
         """For each field of a warm start, the earlier row that each of its rows goes on from."""
-        arrays = safetensors.numpy.load(storage.read_bytes(f"{self.folder}/origins.safetensors"))
-        return {int(index): origins for index, origins in arrays.items()}
+        return {int(index): origins for index, origins in read_arrays(self.folder, "origins").items()}
 
     def finish(self, origins: dict[int, np.ndarray]) -> None:
         """Write the manifest, last of all: a folder without one is not used."""

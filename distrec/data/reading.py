@@ -17,7 +17,7 @@ from distrec.data.parquet_columns import Implied
 from distrec.data.text import read_text
 from distrec.features.columns import naming
 
-BATCH_ROWS = 1 << 15
+BATCH_ROWS, ROWS_BUFFERED = 1 << 15, 1 << 18
 
 Result = TypeVar("Result")
 
@@ -68,9 +68,12 @@ def _batches(file: File, columns: list[str], config: Config, row_groups: list[in
     else:
         row = sum(file.row_groups[: row_groups[0]]) if row_groups else 0
         with reading(file.path), open_parquet(file.parquet) as parquet:
-            for batch in parquet.iter_batches(size, row_groups, stored, use_threads=False):
-                yield file.implied.columns(batch, columns, row)
-                row += batch.num_rows
+            # Arrow keeps the bytes of all the row groups that it was asked for, so it is asked for a few.
+            starts, wanted = np.cumsum((0, *file.row_groups)), row_groups or range(len(file.row_groups))
+            for _, some in groupby(wanted, key=lambda index: starts[index] // ROWS_BUFFERED):
+                for batch in parquet.iter_batches(size, list(some), stored, use_threads=False):
+                    yield file.implied.columns(batch, columns, row)
+                    row += batch.num_rows
 
 
 def stage_text(config: Config, columns: list[str], file_and_copy: tuple[File, str]) -> File:
