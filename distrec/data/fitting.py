@@ -57,7 +57,7 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
             )
         else:
             vocabularies[name], totals = counts.vocabulary()
-            usage[name] = Usage(totals, np.ones(len(totals), np.int32))
+            usage[name] = Usage(totals, np.broadcast_to(np.int32(1), len(totals)))
     rows, fold_sums = statistics.rows + (earlier.lineage.rows if earlier else 0), None
     encoder = statistics.encoder(side_tables, vocabularies, before)
     encoder = with_crosses(encoder, rows, sample.values, sample.labels, before)

@@ -57,9 +57,11 @@ class History:
 
     def save(self, folder: str) -> None:
         groups = {
-            "occurrences": {index: it.astype(np.float32) for index, it in self.occurrences.items()},
+            "occurrences": {
+                index: it.astype(np.float32, copy=False) for index, it in self.occurrences.items()
+            },
             "counts": {index: it.counts for index, it in self.usage.items()},
-            "last-runs": {index: it.last_runs for index, it in self.usage.items()},
+            "last-runs": {index: np.ascontiguousarray(it.last_runs) for index, it in self.usage.items()},
         }
         for name, arrays in groups.items():
             storage.write_bytes(f"{folder}/{name}.safetensors", safetensors.numpy.save(arrays))

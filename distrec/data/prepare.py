@@ -54,6 +54,8 @@ def _prepare_rows(survey: Survey, sources: Sources, fitted: Fitted, directory: D
     handover = f"{survey.folder}/{HANDOVER}"
     written = write_shards(survey, fitted.encoder, fitted.fold_sums, handover if sources.learns else None)
     written.labels.check_learnable(survey.config)
+    if fitted.fold_sums:  # The largest arrays of all, and no longer needed.
+        fitted.fold_sums.sums.clear()
     hand_over(sources, fitted, written, handover)
     changes = report_changes(survey, sources, fitted, Lineage.load(handover))
     flattering = survey.split.lowest_ranks if sources.tail_learnt else ()

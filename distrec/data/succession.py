@@ -26,7 +26,10 @@ def hand_over(sources: Sources, fitted: Fitted, written: Written, folder: str) -
     before = earlier.lineage if earlier else Lineage(0, 0, written.labels, {})
     learnt.refuse_repeats(written.marks, earlier.path if earlier else "")
     learnt.plus(sources.parts["train"], written.marks, before.runs + 1).save(folder)
-    uses = {str(index): it + fitted.occurrences.get(index, 0) for index, it in written.occurrences.items()}
+    uses = {
+        str(index): np.add(it, fitted.occurrences.get(index, 0), dtype=np.float32)
+        for index, it in written.occurrences.items()
+    }
     History(fitted.usage, uses).save(folder)
     shares = {name: dict(own) for name, own in fitted.shares.items()}
     for name, own in shares.items():

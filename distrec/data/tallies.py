@@ -154,6 +154,7 @@ class RecordPlan:
                 some[:, 1] -= record.mean * some[:, 0]
             sums[name] *= rows / labels.weight
             sums[name] = sums[name].astype(np.float32, copy=False).reshape(size, FOLDS, 2)
-            codings[name] = replace(record, totals=record.totals + sums[name].sum(1))
+            totals = sums[name].sum(1)
+            codings[name] = replace(record, totals=np.add(totals, record.totals, out=totals))
             layout = layout.plus(name, parents[0].side, "record", 2, track_records.WIDTH, parents)
         return replace(encoder, layout=layout, codings=codings), FoldSums(self.folding, sums)

@@ -87,7 +87,9 @@ class Counts:
         order = np.argsort(-counts, kind="stable")
         # Tables are sharded by ranges of rows, so frequent keys are spread rather than put first.
         order[:kept] = order[np.argsort(random_bits(keys[order[:kept]], "spread"))]
-        return Vocabulary(keys[order], kept, shared, self._complete), counts[order]
+        return Vocabulary(keys[order], kept, shared, self._complete), counts.clip(max=2**32 - 1).astype(
+            np.uint32
+        )[order]
 
     def _append(self, parts: list[tuple[np.ndarray, np.ndarray]]) -> None:
         self._parts += parts
