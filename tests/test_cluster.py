@@ -189,7 +189,13 @@ def test_losing_workers_nodes_and_the_job_changes_nothing(submit, tmp_path):
     orders, config = Path(submit.environment["SABOTAGE"]), write_log(tmp_path)
     settings = ["train={epochs: 3, batch_size: 500, checkpoint_every: 0}", "model.name=sabotage:Doomed"]
     # Each restart takes many seconds. tests/test_resuming.py kills a whole job at both moments.
-    for order in ("9-checkpoint-worker", "14-step-node", "29-checkpoint-job"):
+    for order in (
+        "4-step-worker",
+        "9-checkpoint-worker",
+        "14-step-node",
+        "19-checkpoint-node",
+        "29-checkpoint-job",
+    ):
         (orders / order).touch()
     codes, log = [], ""
     for _ in range(2):
@@ -199,7 +205,7 @@ def test_losing_workers_nodes_and_the_job_changes_nothing(submit, tmp_path):
         codes.append(job.returncode)
     assert codes == [-signal.SIGKILL, 0], log
     assert [it.name for it in orders.iterdir()] == ["job"]
-    assert (log.count("A worker was lost"), log.count("Resuming after step")) == (2, 3), log
+    assert (log.count("A worker was lost"), log.count("Resuming after step")) == (4, 5), log
 
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert [it["rows"] for it in metrics["train"]["history"]] == [6000] * 3

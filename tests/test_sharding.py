@@ -142,7 +142,7 @@ def test_ten_steps_on_sharded_workers_equal_ten_on_one(cases, alone, together, c
         for name, start, rows in worker[case]["parts"]:
             torch.testing.assert_close(rows, tables[name][start : start + len(rows)], atol=1e-4, rtol=0)
     for start in learner_after(0, *cases[case]).tables.parts():
-        assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.002
+        assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.005
 
 
 @pytest.mark.parametrize("case", [*RANKING_CASES, "fewer users than workers"])
