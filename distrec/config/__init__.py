@@ -2,9 +2,10 @@
 
 from distrec.config.inputs import Data, Entity, Feature
 from distrec.config.learning import Cluster, ModelSettings, Sampling, Train
-from distrec.config.loading import ConfigSource, flattened, load_config, to_yaml, with_settings
+from distrec.config.loading import ConfigSource, filled, flattened, load_config, to_yaml, with_settings
 from distrec.config.schema import Config
 from distrec.config.search import Range, Tune
+from distrec.config.stored import stored_config
 
 __all__ = [
     "Cluster",
@@ -18,8 +19,10 @@ __all__ = [
     "Sampling",
     "Train",
     "Tune",
+    "filled",
     "flattened",
     "load_config",
+    "stored_config",
     "to_yaml",
     "with_settings",
 ]

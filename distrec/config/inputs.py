@@ -1,9 +1,9 @@
 """The sections that describe the files and their columns."""
 
 import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from distrec.config.section import Paths, Section, as_paths
 
@@ -114,10 +114,12 @@ Features = dict[
 
 
 class Entity(Section):
-    id: str
-    """The column that identifies the user or item."""
+    id: str = ""
+    """The column that identifies the user or item. Clicks and ratings can do without it."""
     table: Paths | None = None
     """A side table with the ID and the features. Without it, they are columns of the log."""
+    table_id: str | None = None
+    """The name of the ID in `table`, if it differs from the log's."""
     features: Features = {}
     """Column names, each with its kind."""
     vectors: Paths | None = None
@@ -126,6 +128,13 @@ class Entity(Section):
     """IDs in fewer training rows than this share one table row."""
     max_size: int = Field(default=100_000_000, ge=4, le=MAX_TABLE_ROWS)
     """The most table rows for IDs. Past it, the less frequent IDs are hashed."""
+
+    @model_validator(mode="after")
+    def _check_id(self) -> Self:
+        for key in ("table", "vectors"):
+            if getattr(self, key) and not self.id:
+                raise ValueError(f"`{key}` is joined to the log by an ID, so it needs `id`.")
+        return self
 
 
 class Context(Section):

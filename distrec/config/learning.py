@@ -93,6 +93,8 @@ class Train(Section):
     """Training stops after this many epochs without a better validation loss."""
     seed: int = Field(default=0, ge=0)
     """Fixes the initial weights, the order of rows, the masks and dropout."""
+    refit: bool = True
+    """Once the figures are measured, also learn the parts that were cut from `data.train`."""
     warm_start: Path | None = None
     """A finished run to go on from. Model and sampling settings that are not given are then that run's."""
     forget_after: int | None = Field(default=None, ge=1)

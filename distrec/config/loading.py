@@ -58,6 +58,15 @@ def with_settings(config: Config, values: Mapping[str, Any]) -> Config:
     return load_config(settings)
 
 
+def filled(config: Config, defaults: dict[str, Any]) -> Config:
+    """The config with these values for the dotted keys that it does not set."""
+    settings = config.model_dump(exclude_unset=True)
+    for key, value in defaults.items():
+        section, name = key.split(".")
+        settings.setdefault(section, {}).setdefault(name, value)
+    return load_config(settings)
+
+
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():

@@ -37,8 +37,8 @@ class Config(Section):
     task: Literal["click", "rating", "ranking"] = "click"
     """Clicks train on log loss, ratings on RMSE, and ranking learns each user's top items."""
     data: Data
-    user: Entity
-    item: Entity
+    user: Entity = Entity()
+    item: Entity = Entity()
     context: Context = Context()
     crosses: Annotated[list[list[str]] | Literal["auto"], BeforeValidator(_crosses)] = []
     """Groups of features or IDs whose combinations each get a linear weight; or `auto`."""
@@ -57,6 +57,11 @@ class Config(Section):
         return {"user": self.user, "item": self.item}
 
     @property
+    def id_fields(self) -> dict[str, str]:
+        """By side, the name of the model's ID field. Where the log has no such ID, it is always Unknown."""
+        return {side: entity.id or f"no {side} ID" for side, entity in self.entities.items()}
+
+    @property
     def features(self) -> dict[str, Feature]:
         return self.user.features | self.item.features | self.context.features
 
@@ -69,6 +74,11 @@ class Config(Section):
     def _check_task(self) -> Self:
         if self.task != "ranking" and self.data.label is None:
             raise ValueError("data.label is required, unless the task is `ranking`.")
+        for side, entity in self.entities.items():
+            if not entity.id and self.task == "ranking":
+                raise ValueError(f"{side}.id is required for ranking.")
+            if not entity.id and self.data.holdout in (f"{side}s", "entities"):
+                raise ValueError(f"data.holdout: {self.data.holdout} needs {side}.id.")
         if self.task == "ranking" and self.train.warm_start:
             raise ValueError(
                 "train.warm_start is for clicks and ratings. Ranking solves for all of a user's pairs at "
@@ -88,8 +98,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        inputs = [self.user.id, self.item.id, *self.user.features, *self.item.features]
-        inputs += self.context.features
+        inputs = [entity.id for entity in self.entities.values() if entity.id]
+        inputs += [*self.user.features, *self.item.features, *self.context.features]
+        if not inputs:
+            raise ValueError("there is nothing to learn from. Give user.id, item.id or some features.")
         for name, count in Counter([*inputs, self.data.label]).items():
             if count > 1:
                 raise ValueError(

@@ -40,7 +40,8 @@ def write_directory(
     )
     indexes = {side: catalogue.index for side, catalogue in catalogues.items()}
     pairing = partial(_pair_piece, survey.split, indexes, edges, survey.scratch)
-    spills = [spill for some in survey.run("Pairing", pairing, pieces) for spill in some]
+    paired = pieces if len(id_columns(survey.config)) == 2 else []
+    spills = [spill for some in survey.run("Pairing", pairing, paired) for spill in some]
     spills += (
         _spilled(f"{survey.scratch}/pairs-earlier", inherited.pairs(indexes), edges) if inherited else []
     )
@@ -101,7 +102,7 @@ def _take_census(
     """The catalogues, and the sorted times of a sample of the training rows."""
     config, files = survey.config, survey.files.get("train") or survey.files["test"]
     logged = {
-        side: [name for name in entity.features if any(file.has(name) for file in files)]
+        side: [name for name in entity.features if entity.id and any(file.has(name) for file in files)]
         for side, entity in config.entities.items()
     }
     censuses, times = {side: Census(config, side, names) for side, names in logged.items()}, []

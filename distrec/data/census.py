@@ -50,7 +50,7 @@ class Census:
     def __init__(self, config: Config, side: str, features: list[str]) -> None:
         """`features` are the side's features that the log has."""
         self._config, self._side, self._features = config, side, features
-        self._id = config.entities[side].id
+        self._id = config.id_fields[side]
         self._parts: list[_Found] = []
         self._log_types: set[pa.DataType] = set()
 
@@ -62,6 +62,8 @@ class Census:
         times: np.ndarray,
         numbers: np.ndarray,
     ) -> None:
+        if not self._config.entities[self._side].id:
+            rows = rows.append_column(self._id, pa.nulls(rows.num_rows, pa.int64()))
         keys = id_keys(self._id, rows[self._id])
         backwards = np.where(origins <= Origin.IDLE_ROW, -1, 1)
         order = [

@@ -126,7 +126,9 @@ class _Encoding:
             if self.handover and source == "train":
                 if config.data.time:
                     result.marks.append(
-                        row_marks(values[config.user.id], values[config.item.id], read_times(config, rows))
+                        row_marks(
+                            *(values[name] for name in config.id_fields.values()), read_times(config, rows)
+                        )
                     )
                 if not parts["train"].all():
                     held_out.append(self._as_values(rows, values).filter(~parts["train"]))
@@ -166,8 +168,9 @@ class _Encoding:
             parts["train"] = training & (
                 (labels == 1) | (random_shares(numbers, "negatives") < config.data.keep_negatives)
             )
+        users = values[config.id_fields["user"]]
         records = Records.pack(
-            self.encoder.encode(values, left_out), labels, weights, lots_of(numbers), values[config.user.id]
+            self.encoder.encode(values, left_out), labels, weights, lots_of(numbers), users
         )
         return {
             part: records if own.all() else records[np.flatnonzero(own)]

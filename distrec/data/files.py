@@ -38,6 +38,8 @@ class File:
     """Of a text file."""
     implied: Implied = field(default_factory=Implied)
     """The columns that are not stored under their name."""
+    stamp: str = ""
+    """Unlike the version, this also changes when the size and the time of modification are kept."""
 
     @property
     def size(self) -> int:
@@ -119,16 +121,17 @@ def _describe(path: str, info: dict[str, Any], dialect: Dialect) -> File:
     partitions, suffix = partitions_of(path), suffix_of(path)
     if suffix in _OTHER_FORMATS.split():
         raise InputError(f"Cannot read {path}: convert {suffix} files to Parquet, CSV or TSV.")
+    stamp = f"{version}:{info.get('ino')}:{info.get('created')}"
     with reading(path, dialect):
         # Hive, Athena and BigQuery name their parts 000000_0 or 000000000000.gz, whatever is in them.
         if is_text(path) or not (suffix or storage.read_bytes(path, 0, 4) == b"PAR1"):
             header = read_header(path, dialect)
-            return File(path, version, header.names, partitions, parquet=None, header=header)
+            return File(path, version, header.names, partitions, parquet=None, header=header, stamp=stamp)
     with reading(path), open_parquet(path) as parquet:
         schema, row_groups = parquet.schema_arrow, row_groups_of(parquet)
         implied = Implied.by(schema, sum(row_groups))
         columns = (*(name for name in schema.names if name == name.strip()), *implied.names)
-        return File(path, version, columns, partitions, path, row_groups, implied=implied)
+        return File(path, version, columns, partitions, path, row_groups, implied=implied, stamp=stamp)
 
 
 def _with_other_cases(files: list[File]) -> list[File]:

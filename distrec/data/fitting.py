@@ -12,6 +12,7 @@ from distrec.data.directory import Directory
 from distrec.data.handover import Earlier, History
 from distrec.data.passes import RowSample, fit_piece, tally_piece
 from distrec.data.reading import batch_rows
+from distrec.data.sources import id_columns
 from distrec.data.split import LEARNT_SOURCES
 from distrec.data.survey import Survey
 from distrec.data.tallies import Folding, FoldSums, RecordPlan
@@ -64,7 +65,7 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
     if config.crosses == "auto" and not earlier:
         names = [field.name for field in encoder.layout.features("cross")]
         survey.progress.note(f"Crosses chosen: {', '.join(names) or 'none'}.")
-    if config.model.track_records:
+    if config.model.track_records and id_columns(config):
         plan = RecordPlan.of(
             encoder, rows, sample.values, sample.labels, Folding.of(config, sample.times), before
         )

@@ -31,7 +31,7 @@ class Inheritance:
 
     def add_entities(self, side: str, census: Census) -> None:
         catalogue, tables = self._catalogue(side), self.encoder.side_tables
-        known = self.encoder.codings[self.encoder.config.entities[side].id].codes(catalogue.keys) != UNKNOWN
+        known = self.encoder.codings[self.encoder.config.id_fields[side]].codes(catalogue.keys) != UNKNOWN
         census.add_listed(tables, catalogue.rows.filter(known), Origin.EARLIER_RUN)
         if not self.learns:
             census.add_listed(tables, catalogue.rows.filter(~known), Origin.CUT_TEST_ROW)

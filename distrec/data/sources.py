@@ -39,9 +39,13 @@ class Sources:
 
     @property
     def versions(self) -> list[tuple[str, str]]:
-        groups = [*self.parts.values(), *self.side_tables.values(), *self.vectors.values()]
         earlier = [(self.earlier.path, f"{self.earlier.stamp} {self.learns}")] if self.earlier else []
-        return [(file.path, file.version) for files in groups for file in files] + earlier
+        return [(file.path, file.version) for file in self.files] + earlier
+
+    @property
+    def files(self) -> list[File]:
+        groups = [*self.parts.values(), *self.side_tables.values(), *self.vectors.values()]
+        return [file for files in groups for file in files]
 
 
 def find_sources(
@@ -130,7 +134,7 @@ def load_side_tables(
 
 
 def id_columns(config: Config) -> list[str]:
-    return [config.user.id, config.item.id]
+    return [entity.id for entity in config.entities.values() if entity.id]
 
 
 def input_columns(config: Config) -> list[str]:

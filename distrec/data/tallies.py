@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from distrec.config import Config
 from distrec.data.labels import Labels
+from distrec.data.sources import id_columns
 from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features import track_records
 from distrec.features.crosses import MOST_COMBINATIONS, cross_codes, cross_size
@@ -38,7 +39,8 @@ class Folding:
     def folds(self, rows: pa.Table, values: dict[str, Values]) -> np.ndarray:
         if self.time_edges is not None:
             return np.searchsorted(self.time_edges, read_times(self.config, rows))
-        pairs = random_bits(values[self.config.user.id], "fold") + values[self.config.item.id].view(np.uint64)
+        users, items = (values[name] for name in self.config.id_fields.values())
+        pairs = random_bits(users, "fold") + items.view(np.uint64)
         return (random_bits(pairs, "fold") % np.uint64(FOLDS)).astype(np.int64)
 
 
@@ -91,7 +93,8 @@ class RecordPlan:
                 {name: encoder.codings[name].codes(sample[name]) for name in contexts}, labels
             )
         layout, records = Layout(()), {}
-        for field in encoder.layout.ids + ([contexts[best]] if best else []):
+        ids = [field for field in encoder.layout.ids if field.name in id_columns(encoder.config)]
+        for field in ids + ([contexts[best]] if best else []):
             layout = layout.plus(field.name, field.side, field.kind, field.size)
         for own in layout.ids:
             records[f"record of {own.name}"] = (own.size, [own.name])

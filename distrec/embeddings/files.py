@@ -41,39 +41,48 @@ def save_rows(rows: torch.Tensor, start: int, folder: str) -> bool:
 
 def restore_rows(rows: torch.Tensor, start: int, total: int, folder: str) -> None:
     """Fill rows from `start` on, of a matrix of `total` rows, from whichever files have them."""
-    width, starts = rows.shape[1:].numel(), list(map(int, storage.names_in(folder)))
-    if starts[:1] != [0]:
-        raise FileNotFoundError(f"{folder} lacks its first rows")
-    for first, stop in pairwise([*starts, total]):
-        low, high = max(first, start), min(stop, start + len(rows))
-        at = (low - first) * width * 4
+    width = rows.shape[1:].numel()
+    for path, offset, held in _files_of(folder, total):
+        low, high = max(held.start, start), min(held.stop, start + len(rows))
+        at = offset + (low - held.start) * width * 4
         for some in (
             rows[low - start : high - start].view(-1).split(_BYTES_AT_ONCE // 4) if low < high else ()
         ):
-            content = storage.read_bytes(f"{folder}/{first:010}", at, at := at + 4 * len(some))
-            if len(content) != 4 * len(some):
-                raise EOFError(f"{folder}/{first:010} is cut short")
-            some.copy_(torch.frombuffer(bytearray(content), dtype=torch.float32))
+            some.copy_(torch.from_numpy(_read_floats(path, at, len(some)).copy()))
+            at += 4 * len(some)
 
 
-def gather_rows(rows: torch.Tensor, sources: np.ndarray, path: str) -> None:
-    """Fill rows from those of a joined table that `sources` names. Where it is zero, a row is left alone."""
-    with storage.open_file(path) as file:
-        np.lib.format.read_magic(file)
-        (total, width), *_ = np.lib.format.read_array_header_1_0(file)
-        header_size, step = file.tell(), _BYTES_AT_ONCE // (4 * width)
-    order = np.argsort(sources, kind="stable")
-    firsts = np.arange(1, total + step, step)
-    for first, (low, high) in zip(
-        firsts.tolist(), pairwise(np.searchsorted(sources[order], firsts)), strict=False
-    ):
-        if low < high:
-            wanted, at = sources[order[low:high]] - first, header_size + 4 * width * first
-            content = storage.read_bytes(path, at, at + 4 * width * (int(wanted[-1]) + 1))
-            if len(content) < 4 * width * (wanted[-1] + 1):
-                raise EOFError(f"{path} is cut short")
-            found = np.frombuffer(content, np.float32).reshape(-1, width)[wanted]
-            rows[order[low:high]] = torch.from_numpy(found).to(rows.device)
+def gather_rows(rows: torch.Tensor, sources: np.ndarray, total: int, table: str) -> None:
+    """Fill rows from those of a stored matrix that `sources` names. Where it is -1, a row is left alone."""
+    width, order = rows.shape[1:].numel(), np.argsort(sources, kind="stable")
+    sources, step = sources[order], _BYTES_AT_ONCE // (4 * width)
+    for path, offset, held in _files_of(table, total):
+        firsts = [*held[::step], held.stop]
+        for first, (low, high) in zip(firsts, pairwise(np.searchsorted(sources, firsts)), strict=False):
+            if low < high:
+                wanted, at = sources[low:high] - first, offset + (first - held.start) * width * 4
+                found = _read_floats(path, at, width * (int(wanted[-1]) + 1)).reshape(-1, *rows.shape[1:])
+                rows[order[low:high]] = torch.from_numpy(found[wanted]).to(rows.device)
+
+
+def _files_of(table: str, total: int) -> list[tuple[str, int, range]]:
+    """Of a joined table or a folder of parts: each file, the byte at which its rows start, and those rows."""
+    if table.endswith(".npy"):
+        with storage.open_file(table, block_size=4096) as file:
+            np.lib.format.read_magic(file)
+            np.lib.format.read_array_header_1_0(file)
+            return [(table, file.tell(), range(total))]
+    starts = list(map(int, storage.names_in(table)))
+    if starts[:1] != [0]:
+        raise FileNotFoundError(f"{table} lacks its first rows")
+    return [(f"{table}/{first:010}", 0, range(first, stop)) for first, stop in pairwise([*starts, total])]
+
+
+def _read_floats(path: str, start: int, count: int) -> np.ndarray:
+    content = storage.read_bytes(path, start, start + 4 * count)
+    if len(content) != 4 * count:
+        raise EOFError(f"{path} is cut short")
+    return np.frombuffer(content, np.float32)
 
 
 def join_parts(specs: list[TableSpec], parts_folder: str, folder: str) -> None:

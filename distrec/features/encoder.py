@@ -55,7 +55,7 @@ class Encoder:
 
     def encode(self, values: dict[str, Values], left_out: LeftOut | None = None) -> np.ndarray:
         """The int32 codes [rows, slots] of what `read` gave."""
-        features, rows = self.config.features, len(values[self.config.user.id])
+        features, rows = self.config.features, len(values[self.config.id_fields["user"]])
         # Filled field by field, so each field's slots are kept adjacent in memory.
         codes = np.empty((self.layout.width, rows), np.int32).T
         for field in self.layout.fields:

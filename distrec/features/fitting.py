@@ -33,9 +33,10 @@ class Statistics:
         self.samples = {name: Sample() for name, it in features.items() if it.kind == "number"}
         self.moments = {name: Moments() for name, it in features.items() if it.kind == "vector"}
         self.longest = {name: 1 for name, it in features.items() if it.kind in LIST_KINDS}
+        ids = {name: config.entities[side] for side, name in config.id_fields.items()}
         self.counts = {
             name: Counts(it.min_count, it.max_size)
-            for name, it in ({entity.id: entity for entity in config.entities.values()} | features).items()
+            for name, it in (ids | features).items()
             if name not in self.samples and name not in self.moments
         }
 
@@ -89,8 +90,8 @@ class Statistics:
             codings |= {name: before[name] for name in self.moments if len(before[name].means)}
             widths = {name: max(width, earlier.layout.named(name).width) for name, width in widths.items()}
         widths |= {name: 1 + len(codings[name].means) for name in self.moments}
-        for side, entity in config.entities.items():
-            layout = layout.plus(entity.id, side, "id", codings[entity.id].size)
+        for side, name in config.id_fields.items():
+            layout = layout.plus(name, side, "id", codings[name].size)
         for side in ("user", "item", "context"):
             for name, feature in getattr(config, side).features.items():
                 layout = layout.plus(name, side, feature.kind, codings[name].size, widths.get(name, 1))

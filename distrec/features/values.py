@@ -133,9 +133,10 @@ def read_values(
 ) -> dict[str, Values]:
     """The IDs and features of the rows. A column of the rows wins over the side table's."""
     features = {name: it for name, it in config.features.items() if only is None or name in only}
-    columns, values = _columns(rows, [config.user.id, config.item.id, *features]), {}
+    ids = config.id_fields
+    columns, values = _columns(rows, [*ids.values(), *features]), {}
     for side, entity in config.entities.items():
-        keys = values[entity.id] = id_keys(entity.id, columns.get(entity.id, pa.nulls(rows.num_rows)))
+        keys = values[ids[side]] = id_keys(ids[side], columns.get(ids[side], pa.nulls(rows.num_rows)))
         if side in side_tables and any(name in features and name not in columns for name in entity.features):
             joined = side_tables[side].rows_of(keys)
             columns = dict(zip(joined.column_names, joined.columns, strict=True)) | columns
@@ -154,7 +155,7 @@ def read_values(
     for name, feature in features.items():
         if name not in values:
             values[name] = feature_values(name, feature, columns.get(name, absent))
-    return {name: values[name] for name in (config.user.id, config.item.id, *features)}
+    return {name: values[name] for name in (*ids.values(), *features)}
 
 
 def _alike(features: dict[str, Feature], columns: dict[str, Column]) -> Iterable[list[str]]:

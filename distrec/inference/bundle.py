@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from distrec import storage
-from distrec.config import Config
+from distrec.config import Config, stored_config
 from distrec.data.prepared import Prepared
 from distrec.errors import InputError
 from distrec.inference.factorised import FactorisedModel
@@ -64,7 +64,7 @@ def read_manifest(folder: str) -> tuple[dict[str, Any], Config, str]:
                 f"{folder} has format {manifest['format_version']}, and this distrec reads up to "
                 f"{FORMAT_VERSION}. Upgrade distrec."
             )
-        return manifest, Config.model_validate(manifest["config"]), manifest["stamp"]
+        return manifest, stored_config(manifest["config"]), manifest["stamp"]
 
 
 @lru_cache(maxsize=1)

@@ -4,11 +4,10 @@ import os
 from typing import Any
 
 from distrec import storage
-from distrec.config import Config, flattened
+from distrec.config import Config, filled, flattened
 from distrec.data.handover import Earlier
 from distrec.errors import InputError
 from distrec.inference.bundle import read_manifest
-from distrec.training.defaults import filled
 
 _INHERITED = ("model.", "sampling.", "train.batch_size", "train.optimizer")
 _INHERITED += ("train.learning_rate", "train.table_learning_rate")  # type: ignore[assignment]

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from distrec.config import Config, load_config
+from distrec.config import Config, filled
 from distrec.data.prepared import Size
 from distrec.models import model_class
 from distrec.models.ranking import ranker_class
@@ -85,11 +85,3 @@ def _for_pairs(config: Config, size: Size) -> Config:
 
 def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
-
-
-def filled(config: Config, defaults: dict[str, Any]) -> Config:
-    settings = config.model_dump(exclude_unset=True)
-    for key, value in defaults.items():
-        section, name = key.split(".")
-        settings.setdefault(section, {}).setdefault(name, value)
-    return load_config(settings)

@@ -8,7 +8,7 @@ from distrec import storage
 from distrec.config import Config
 from distrec.data.handover import STATE, Earlier
 from distrec.data.prepared import Prepared
-from distrec.embeddings.files import gather_rows, restore_rows
+from distrec.embeddings.files import gather_rows
 from distrec.embeddings.tables import Part, Tables
 from distrec.errors import InputError
 from distrec.features.encoder import load_layout
@@ -67,10 +67,10 @@ class WarmStart:
         origins = self._origins[before.index][part.start :][: len(part.rows)]
         if not before.large:
             return self._fill_from_replicated(part, before, origins)
-        gather_rows(part.rows, np.abs(origins), f"{self._earlier.model}/{TABLES}/{before.index}.npy")
-        squares = torch.empty(before.size)
-        restore_rows(squares, 0, before.size, f"{self._state}/{TABLES}/{before.index}/squares")
-        part.squares.copy_(squares[origins.clip(min=0)] * torch.from_numpy(origins > 0))
+        rows = f"{self._earlier.model}/{TABLES}/{before.index}.npy"
+        gather_rows(part.rows, np.where(origins, np.abs(origins), -1), before.size, rows)
+        squares = f"{self._state}/{TABLES}/{before.index}/squares"
+        gather_rows(part.squares, np.where(origins > 0, origins, -1), before.size, squares)
 
     def _fill_from_replicated(self, part: Part, before: Field, origins: np.ndarray) -> None:
         """A field that has outgrown the replicated table takes its rows along."""

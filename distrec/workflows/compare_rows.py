@@ -17,7 +17,7 @@ from distrec.evaluation.grouped import GroupedRows, groups_of
 from distrec.evaluation.scenarios import SCENARIOS, with_gaps
 from distrec.evaluation.verdict import Slices
 from distrec.features.layout import UNKNOWN, Layout
-from distrec.features.values import id_keys
+from distrec.features.values import read_values
 from distrec.inference.pointwise import PointwiseModel
 from distrec.progress import Progress
 from distrec.workflows.evaluate import share_of_negatives
@@ -35,7 +35,7 @@ def sum_rows(models: Sequence[PointwiseModel], files: list[File], folder: str, p
     slices = {name: [GroupedRows(config.task) for _ in models] for name in (*SCENARIOS, *NEW)}
 
     def add(rows: pa.Table, numbers: np.ndarray) -> int:
-        labels, users = read_labels(config, rows), id_keys(config.user.id, rows[config.user.id])
+        labels, users = read_labels(config, rows), read_values(config, {}, rows, ())[config.id_fields["user"]]
         weights = read_weights(config, rows) / np.where(labels == 0, negatives, 1)
         groups, codes = groups_of(users, numbers), [model.encode(rows).inputs for model in models]
         losses, new_to_both = _losses(shared, numbers), np.logical_and(*map(_new_ids, models, codes))
