@@ -125,11 +125,8 @@ class _Encoding:
             values, parts = self.encoder.read(rows), self.split.parts_from(source, rows, numbers)
             if self.handover and source == "train":
                 if config.data.time:
-                    result.marks.append(
-                        row_marks(
-                            *(values[name] for name in config.id_fields.values()), read_times(config, rows)
-                        )
-                    )
+                    users, items = (values[name] for name in config.id_fields.values())
+                    result.marks.append(row_marks(users, items, read_times(config, rows)))
                 if not parts["train"].all():
                     held_out.append(self._as_values(rows, values).filter(~parts["train"]))
             return self._records(source, rows, numbers, values, parts)

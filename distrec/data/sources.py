@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import compress, product
+from itertools import chain, compress, product
 from typing import Any
 
 from distrec import storage
@@ -63,16 +63,19 @@ def find_sources(
         }
         return {role: own for role, own in files.items() if own}
 
-    def require(role: str, files: list[File], names: list[str]) -> None:
+    def require(role: str, files: list[File], names: list[str], cure: str = "") -> None:
         for name, file in product(names, files):
             with noting(f"{role} lacks {name}", file.path):
-                require_columns([file], [name])
+                require_columns([file], [name], cure)
 
     tables = found({side: entity.table for side, entity in entities.items()})
     vectors = found({side: entity.vectors for side, entity in entities.items()})
     parts = found({"train": data.train, "valid": data.valid, "test": data.test})
     for side, entity in entities.items():
-        require(f"{side}.table", tables.get(side, []), [entity.id])
+        cure = f" If the table has another name for the ID, give that as {side}.table_id."
+        require(f"{side}.table", tables.get(side, []), [entity.table_id or entity.id], cure)
+        if entity.table_id and side in tables:
+            tables[side] = [_with_alias(file, entity.table_id, entity.id) for file in tables[side]]
         require(f"{side}.vectors", vectors.get(side, []), [entity.id, VECTOR_COLUMN])
     for part, files in parts.items():
         require(part, files, needed_columns(config, part))
@@ -93,6 +96,15 @@ def find_sources(
         with noting("", ""):
             sources = _after(Earlier.open(config.train.warm_start), config, sources)
     return sources
+
+
+def _with_alias(file: File, column: str, alias: str) -> File:
+    """The file, in which one column also answers to another name."""
+    implied = file.implied
+    paths, ranges = implied.paths | {alias: implied.paths.get(column, (column,))}, implied.ranges
+    if column in ranges:
+        ranges = ranges | {alias: ranges[column]}
+    return replace(file, implied=replace(implied, paths=paths, ranges=ranges)) if file.holds(column) else file
 
 
 def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
@@ -125,11 +137,11 @@ def load_side_tables(
     loaded, ids = {}, {}
     for side, files in sources.side_tables.items():
         entity, names = config.entities[side], _stored_features(config, side, files)
-        if not any(file.parquet is None or sum(file.row_groups) for file in files):
-            raise InputError(f"{side}.table has no rows: {files[0].path}.")
         columns = [entity.id, *names]
         batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config))
-        loaded[side], ids[side] = build_side_table(entity, names, batches)
+        if (first := next(batches, None)) is None:
+            raise InputError(f"{side}.table has no rows: {files[0].path}.")
+        loaded[side], ids[side] = build_side_table(entity, names, chain([first], batches))
     return loaded, ids
 
 
