@@ -78,7 +78,7 @@ def test_tiny_logs_with_ids_alone_train(tmp_path, rows):
         "data.valid=none",
         "data.test=none",
     )
-    metrics = distrec.train(settings_for(tmp_path), *bare, "train.l2=0", quiet=True)
+    metrics = distrec.train(settings_for(tmp_path), *bare, "train.l2=0", "train.epochs=40", quiet=True)
     assert metrics["train"]["rows"] == rows
     assert roc_auc_score(log["click"], distrec.load(tmp_path / "run").predict(log)) > 0.8
 

@@ -45,7 +45,8 @@ def write_day(folder, number, rows=None):
 
 def settings(folder, name, earlier=None):
     own = settings_for(folder, train=str(folder / "log"), time="time") | {"output": str(folder / name)}
-    return own | {"train": {"warm_start": str(earlier)} if earlier else {"epochs": 2}}
+    # With no refit, each run hands its tail over. tests/test_refit.py has chains with one.
+    return own | {"train": {"refit": False} | ({"warm_start": str(earlier)} if earlier else {"epochs": 2})}
 
 
 def train(folder, name, earlier=None, *overrides):
@@ -197,7 +198,7 @@ def test_a_text_day_with_features_in_another_order_and_no_click_goes_on(first, t
     write_day(tmp_path, 3, day(3).filter(pc.field("click") == 0)[:10])
     own = settings(tmp_path, "second", first)
     own["user"]["features"] = dict(reversed(own["user"]["features"].items()))
-    assert distrec.train(own, "train.epochs=1", quiet=True)["train"]["epochs"] == 1
+    assert distrec.train(own, "train.accept_drift=true", quiet=True)["train"]["epochs"] == 1
     model = distrec.load(tmp_path / "second")
     assert model.predict(day(1)).mean() < distrec.load(first).predict(day(1)).mean()
     assert model.recommend(k=1).schema.field("user").type == pa.int64()

@@ -11,15 +11,25 @@ from distrec.progress import plain_console
 
 def print_run(metrics: Mapping[str, Any]) -> None:
     parts = [part for part in ("valid", "test") if part in metrics]
-    print_figures({f"{part} {name}": figures for part in parts for name, figures in metrics[part].items()})
+    by_part = {part: metrics[part] for part in parts} | {
+        "earlier model, test": metrics.get("warm_start", {}).get("earlier_test") or {}
+    }
+    print_figures(
+        {f"{part} {name}": figures for part, own in by_part.items() for name, figures in own.items()}
+    )
     size, speed = metrics["train"], metrics["speed"]
     plain_console().print(
         f"Epochs: {size['epochs']}, of {size['rows']:,} rows, at {speed['train_rows_per_s']:,.0f} rows/s."
     )
+    if "refit" in metrics:
+        plain_console().print(
+            "These figures are of the model before its refit. The saved model has since learnt the "
+            f"{metrics['refit']['rows']:,} rows that were cut from data.train."
+        )
 
 
 def print_figures(by_name: Mapping[str, Mapping[str, Any]]) -> None:
-    if not by_name:
+    if not any(figures["rows"] for figures in by_name.values()):
         return
     table = Table("", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for metric in next(iter(by_name.values())):

@@ -45,6 +45,10 @@ class ModelSettings(Section):
     """The layers that join the sources of `dha`."""
     history: int = Field(default=0, ge=0, le=4096)
     """The length of the sequence that `dha` builds from each user's latest items. It needs `data.time`."""
+    popularity: float | None = Field(default=None, ge=0)
+    """How much of the average user is added to every user. By default, validation rows decide."""
+    new_item_scale: float | None = Field(default=None, ge=0)
+    """What new items' factors are multiplied by. By default, validation rows decide."""
     user_sources: dict[str, Widths] = {}
     """A source's own widths, by its name, in place of `hidden`. `[]` leaves the source out."""
     item_sources: dict[str, Widths] = {}
@@ -97,6 +101,8 @@ class Train(Section):
     """Once the figures are measured, also learn the parts that were cut from `data.train`."""
     warm_start: Path | None = None
     """A finished run to go on from. Model and sampling settings that are not given are then that run's."""
+    accept_drift: bool = False
+    """Let a warm start learn rows whose mean label has collapsed or leapt, which otherwise stops it."""
     forget_after: int | None = Field(default=None, ge=1)
     """Drop the IDs and values that this many runs in a row have not met. By default, none are dropped."""
     checkpoint_every: float = Field(default=60, ge=0)

@@ -21,7 +21,7 @@ def _crosses(value: Any) -> Any:
 
 RANKING_KEYS = {
     "model": {"confidence", "half_life", "ridge", "pull", "reconstruction", "fusion_layers", "history"}
-    | {"user_sources", "item_sources"},
+    | {"user_sources", "item_sources", "popularity", "new_item_scale"},
     "train": {"steps", "sweeps"},
 }
 ROW_KEYS = {
@@ -29,7 +29,7 @@ ROW_KEYS = {
     "item": {"vectors", "min_count", "max_size"},
     "model": {"gamma", "linear", "bi_interaction", "track_records"},
     "sampling": {"impute"},
-    "train": {"warm_start", "forget_after"},
+    "train": {"warm_start", "forget_after", "accept_drift"},
 }
 
 

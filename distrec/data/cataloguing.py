@@ -31,16 +31,14 @@ def write_directory(
     side_ids: dict[str, list[Column]],
     inherited: Inheritance | None = None,
 ) -> Directory:
-    # Only ranking is judged on pairs, so the other tasks leave their held-out files out.
-    pieces = [it for it in survey.pieces if it[0] == "train" or survey.config.task == "ranking"]
-    catalogues, times = _take_census(survey, pieces, side_tables, side_ids, inherited)
+    catalogues, times = _take_census(survey, side_tables, side_ids, inherited)
 
     edges = user_edges(
         catalogues["user"], sum(survey.rows.values()) + (inherited.pair_count if inherited else 0)
     )
     indexes = {side: catalogue.index for side, catalogue in catalogues.items()}
     pairing = partial(_pair_piece, survey.split, indexes, edges, survey.scratch)
-    paired = pieces if len(id_columns(survey.config)) == 2 else []
+    paired = survey.pieces if len(id_columns(survey.config)) == 2 else []
     spills = [spill for some in survey.run("Pairing", pairing, paired) for spill in some]
     spills += (
         _spilled(f"{survey.scratch}/pairs-earlier", inherited.pairs(indexes), edges) if inherited else []
@@ -94,7 +92,6 @@ class _Meetings:
 
 def _take_census(
     survey: Survey,
-    pieces: list[PartPiece],
     side_tables: dict[str, SideTable],
     side_ids: dict[str, list[Column]],
     inherited: Inheritance | None,
@@ -108,7 +105,7 @@ def _take_census(
     censuses, times = {side: Census(config, side, names) for side, names in logged.items()}, []
     share = SAMPLE_ROWS / survey.rows.get("train", 1) if config.data.time else 0.0
     task = partial(_count_piece, survey.split, side_tables, logged, share)
-    for found, some_times in survey.run("Listing users and items", task, pieces):
+    for found, some_times in survey.run("Listing users and items", task, survey.pieces):
         times += some_times
         for side, census in censuses.items():
             census.merge(found[side])

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 from distrec import storage
 from distrec.data.handover import HELD_OUT
 from distrec.data.labels import Labels
-from distrec.data.learnt import lowest_marks, row_marks
 from distrec.data.passes import PartPiece
 from distrec.data.reading import map_piece
 from distrec.data.records import TAIL, Records, lots_of
@@ -28,6 +27,8 @@ from distrec.features.lists import count_codes
 from distrec.features.values import Values
 from distrec.hashing import random_shares
 
+EARLIER_TEST = "earlier-test"
+
 
 @dataclass(frozen=True)
 class Written:
@@ -35,16 +36,21 @@ class Written:
     labels: Labels
     occurrences: dict[int, np.ndarray]
     """For each large field, how many training rows use each row of its table."""
-    marks: np.ndarray
-    """What `Learnt` knows these rows by."""
     unknown_shares: dict[str, float]
     """By field, in the held-out rows."""
 
 
 def write_shards(
-    survey: Survey, encoder: Encoder, fold_sums: FoldSums | None = None, handover: str | None = None
+    survey: Survey,
+    encoder: Encoder,
+    fold_sums: FoldSums | None = None,
+    handover: str | None = None,
+    earlier: Encoder | None = None,
 ) -> Written:
-    """With `handover`, the rows that are cut from the training files are also kept there, as values."""
+    """With `handover`, the rows that are cut from the training files are also kept there, as values.
+
+    With a warm start's `earlier` encoder, the test rows are also written as that encodes them.
+    """
     width, layout = encoder.layout.width + TAIL, encoder.layout
     rows = (
         survey.rows
@@ -52,15 +58,16 @@ def write_shards(
         | {"train": survey.learnt_rows}
     )
     dealings = {part: Dealing.plan(count, width, by_user=part != "train") for part, count in rows.items()}
+    if earlier and "test" in rows:
+        dealings[EARLIER_TEST] = Dealing.plan(rows["test"], earlier.layout.width + TAIL, by_user=True)
     spills: dict[str, list[Spill]] = defaultdict(list)
     occurrences = {field.index: np.zeros(field.size) for field in layout.fields if field.large}
-    labels, marks, unknown = Labels(), np.empty(0, np.uint64), Counter[str]()
-    logged = [
-        it for it in survey.config.features if any(file.has(it) for file in survey.files.get("train", []))
-    ]
-    task = _Encoding(encoder, fold_sums, survey.split, dealings, survey.scratch, handover, logged)
+    labels, unknown = Labels(), Counter[str]()
+    files = survey.files.get("train", [])
+    logged = [name for name in survey.config.features if any(file.has(name) for file in files)]
+    task = _Encoding(encoder, fold_sums, survey.split, dealings, survey.scratch, handover, logged, earlier)
     for encoded in survey.run("Encoding", task, survey.pieces):
-        labels, marks = labels + encoded.labels, lowest_marks(np.concatenate([marks, *encoded.marks]))
+        labels += encoded.labels
         unknown.update(encoded.unknown)
         for part, spill in encoded.spills:
             spills[part].append(spill)
@@ -68,12 +75,12 @@ def write_shards(
             occurrences[index][table_rows] += counts
 
     shards = [(part, shard) for part in spills for shard in range(dealings[part].shards)]
-    shuffle = partial(_write_shard, survey.folder, dict(spills), dealings, width)
+    shuffle = partial(_write_shard, survey.folder, dict(spills), dealings)
     parts: dict[str, list[Block]] = {part: [] for part in spills}
     for (part, _), blocks in zip(shards, survey.run("Shuffling", shuffle, shards), strict=True):
         parts[part] += blocks
-    held_out = sum(block.rows for part, blocks in parts.items() for block in blocks if part != "train")
-    return Written(parts, labels, occurrences, marks, {name: it / held_out for name, it in unknown.items()})
+    held_out = sum(block.rows for part in ("valid", "test") for block in parts.get(part, []))
+    return Written(parts, labels, occurrences, {name: it / held_out for name, it in unknown.items()})
 
 
 @dataclass
@@ -85,7 +92,6 @@ class _Encoded:
     labels: Labels = field(default_factory=Labels)
     occurrences: list[tuple[int, np.ndarray, np.ndarray]] = field(default_factory=list)
     """A large field's index, rows of its table, and how many training rows use each."""
-    marks: list[np.ndarray] = field(default_factory=list)
     unknown: Counter[str] = field(default_factory=Counter)
 
 
@@ -101,6 +107,7 @@ class _Encoding:
     handover: str | None
     logged: list[str]
     """The features that are columns of the training files."""
+    earlier: Encoder | None
 
     def __call__(self, item: PartPiece) -> _Encoded:
         source, piece = item
@@ -123,12 +130,8 @@ class _Encoding:
 
         def encode(rows: pa.Table, numbers: np.ndarray) -> dict[str, Records]:
             values, parts = self.encoder.read(rows), self.split.parts_from(source, rows, numbers)
-            if self.handover and source == "train":
-                if config.data.time:
-                    users, items = (values[name] for name in config.id_fields.values())
-                    result.marks.append(row_marks(users, items, read_times(config, rows)))
-                if not parts["train"].all():
-                    held_out.append(self._as_values(rows, values).filter(~parts["train"]))
+            if self.handover and source == "train" and not parts["train"].all():
+                held_out.append(self._as_values(rows, values).filter(~parts["train"]))
             return self._records(source, rows, numbers, values, parts)
 
         columns = input_columns(config) + target_columns(config) + self.split.columns_from(source)
@@ -165,15 +168,18 @@ class _Encoding:
             parts["train"] = training & (
                 (labels == 1) | (random_shares(numbers, "negatives") < config.data.keep_negatives)
             )
-        users = values[config.id_fields["user"]]
-        records = Records.pack(
-            self.encoder.encode(values, left_out), labels, weights, lots_of(numbers), users
-        )
-        return {
+        tail = (labels, weights, lots_of(numbers), values[config.id_fields["user"]])
+        records = Records.pack(self.encoder.encode(values, left_out), *tail)
+        found = {
             part: records if own.all() else records[np.flatnonzero(own)]
             for part, own in parts.items()
             if own.any()
         }
+        if self.earlier and "test" in found:
+            test = np.flatnonzero(parts["test"])
+            codes = self.earlier.encode({name: column.take(test) for name, column in values.items()})
+            found[EARLIER_TEST] = Records.pack(codes, *(column[test] for column in tail))
+        return found
 
     def _as_values(self, rows: pa.Table, values: dict[str, Values]) -> pa.Table:
         """The rows in types that do not depend on their file's, and that read back as they are."""
@@ -188,6 +194,8 @@ class _Encoding:
 
     def _count(self, part: str, records: Records, result: _Encoded) -> None:
         layout = self.encoder.layout
+        if part == EARLIER_TEST:
+            return
         if part != "train":
             counts = np.count_nonzero(records.codes == UNKNOWN, axis=0)
             result.unknown.update({field.name: int(counts[field.start]) for field in layout.fields})
@@ -204,8 +212,7 @@ def _write_shard(
     folder: str,
     spills: dict[str, list[Spill]],
     dealings: dict[str, Dealing],
-    width: int,
     item: tuple[str, int],
 ) -> list[Block]:
     part, shard = item
-    return write_shard(f"{folder}/{part}/{shard:05}.parquet", shard, spills[part], dealings[part], width)
+    return write_shard(f"{folder}/{part}/{shard:05}.parquet", shard, spills[part], dealings[part])

@@ -18,13 +18,12 @@ from distrec.data.survey import Survey
 from distrec.data.tallies import Folding, FoldSums, RecordPlan
 from distrec.errors import InputError
 from distrec.features.arrow_files import read_arrow
-from distrec.features.drift import Shares, shares_of
+from distrec.features.drift import Means, Shares, means_of, shares_of
 from distrec.features.encoder import Encoder, load_encoder
 from distrec.features.fitting import Statistics, with_crosses
 from distrec.features.growth import Usage, cross_origins, field_origins, grown_vocabulary
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits
-from distrec.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ class Fitted:
     """In a warm start, for every field."""
     occurrences: dict[int, np.ndarray] = field(default_factory=dict)
     """Earlier runs' uses of each row of the large tables."""
+    means: Means = field(default_factory=dict)
+    carried_means: Means = field(default_factory=dict)
 
 
 def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earlier | None) -> Fitted:
@@ -45,7 +46,8 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
     (statistics, carried, cut), sample = _gather(survey, side_tables)
     before = load_encoder(config, f"{earlier.model}/encoder", side_tables) if earlier else None
     history = History.load(earlier.handover) if earlier else History({}, {})
-    shares = shares_of(statistics, before.codings if before else {})
+    shares = shares_of(statistics, before.codings if before else {}) if statistics.rows else {}
+    means, carried_means = means_of(statistics), means_of(carried)
     statistics.merge(carried)
 
     vocabularies, usage = {}, {}
@@ -73,9 +75,8 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
             "Tallying labels", partial(tally_piece, plan, survey.split), survey.learnt_pieces
         )
         encoder, fold_sums = plan.add_up(encoder, chain.from_iterable(tallies), before)
-    fitted = Fitted(
-        encoder, fold_sums, shares, {str(encoder.layout.named(it).index): usage[it] for it in usage}
-    )
+    by_index = {str(encoder.layout.named(name).index): own for name, own in usage.items()}
+    fitted = Fitted(encoder, fold_sums, shares, by_index, means=means, carried_means=carried_means)
     return _following(fitted, before, history) if before else fitted
 
 
@@ -90,14 +91,12 @@ def keep_earlier(config: Config, side_tables: dict[str, SideTable], earlier: Ear
 
 
 def fit_on_entities(
-    config: Config, directory: Directory, side_tables: dict[str, SideTable], progress: Progress
+    config: Config, directory: Directory, side_tables: dict[str, SideTable], earlier: Encoder | None = None
 ) -> Encoder:
     """Ranking encodes each user and item once, so each counts once in the vocabularies and buckets."""
     if not directory.pairs["train"]:
         needs = "both IDs" + f", and {config.data.label!r} above zero" * bool(config.data.label)
         raise InputError(f"No training row is an interaction, which needs {needs}, and a weight above zero.")
-    if config.context.features or config.crosses:
-        progress.note("Ranking has no use for context features or crosses, and leaves them out.")
     statistics, size = Statistics(config), batch_rows(config)
     for side, entity in config.entities.items():
         catalogue = directory.catalogue(side)
@@ -106,7 +105,7 @@ def fit_on_entities(
             values = read_values(config, side_tables, rows, entity.features)
             lots = random_bits(values[entity.id], "sample")
             statistics.add({name: values[name] for name in entity.features}, lots)
-    return statistics.encoder(side_tables)
+    return statistics.encoder(side_tables, earlier=earlier)
 
 
 def _gather(survey: Survey, side_tables: dict[str, SideTable]) -> tuple[list[Statistics], RowSample]:

@@ -1,6 +1,6 @@
 """What a finished run hands over to the next, beside its model. docs/daily.md describes the files."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import safetensors.numpy
@@ -8,10 +8,10 @@ import safetensors.numpy
 from distrec import storage
 from distrec.data.labels import Labels
 from distrec.errors import InputError
-from distrec.features.drift import Shares
+from distrec.features.drift import Means, Shares
 from distrec.features.growth import Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HANDOVER, HELD_OUT, STATE = "handover", "held-out", "state"
 _SUMMARY = "handover.json"
 
@@ -23,11 +23,13 @@ class Lineage:
     runs: int
     rows: int
     first_labels: Labels
-    """The model's outputs are relative to these."""
+    """The model's outputs are relative to these. Their range is that of all runs."""
     shares: Shares
     """Of the last run's rows."""
     steps: int = 0
     rows_per_step: float = 0.0
+    means: Means = field(default_factory=dict)
+    """Of the label and the numbers in the last run's rows. Format 1 has none."""
 
     def save(self, folder: str) -> None:
         storage.write_json(f"{folder}/{_SUMMARY}", {"format_version": FORMAT_VERSION, **asdict(self)})
@@ -38,12 +40,6 @@ class Lineage:
         if saved.pop("format_version") > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a later distrec. Upgrade distrec.")
         return cls(**saved | {"first_labels": Labels(**saved["first_labels"])})
-
-    def after(self, epochs: int, steps_per_epoch: int, rows: int) -> "Lineage":
-        if not epochs:
-            return self
-        steps = self.steps + epochs * steps_per_epoch
-        return replace(self, steps=steps, rows_per_step=rows / steps_per_epoch)
 
 
 @dataclass(frozen=True)
@@ -85,10 +81,10 @@ class Earlier:
     stamp: str
     """Its model's, which changes if the run is replaced."""
     lineage: Lineage
-
-    @property
-    def model(self) -> str:
-        return f"{self.path}/model"
+    model: str
+    """The folder that has its encoder."""
+    checkpoint: str | None = None
+    """A refit goes on from a prepared folder, and from the state that training on that has saved here."""
 
     @property
     def handover(self) -> str:
@@ -105,12 +101,12 @@ class Earlier:
                 )
         try:
             stamp = storage.read_json(f"{path}/{needed[1]}")["stamp"]
-            return cls(path, stamp, Lineage.load(f"{path}/{HANDOVER}"))
+            return cls(path, stamp, Lineage.load(f"{path}/{HANDOVER}"), f"{path}/model")
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"train.warm_start: cannot use {path}: {error}") from None
 
     def check_unchanged(self) -> None:
-        if Earlier.open(self.path).stamp != self.stamp:
+        if not self.checkpoint and Earlier.open(self.path).stamp != self.stamp:
             raise InputError(
                 f"train.warm_start: {self.path} was replaced while it was being read. Try again."
             )

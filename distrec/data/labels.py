@@ -1,6 +1,6 @@
 """What is known of the training labels as a whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,19 +15,27 @@ class Labels:
     weight: float = 0.0
     total: float = 0.0
     squares: float = 0.0
+    lowest: float | None = None
+    highest: float | None = None
+    """None where there are no rows, or where an earlier version did not keep them."""
 
     @classmethod
     def of(cls, labels: np.ndarray, weights: np.ndarray) -> "Labels":
         weighted = weights.astype(np.float64) * labels
-        return cls(
-            float(weights.sum(dtype=np.float64)), float(weighted.sum()), float((weighted * labels).sum())
-        )
+        sums = (weights.sum(dtype=np.float64), weighted.sum(), (weighted * labels).sum())
+        return cls(*map(float, (*sums, *((labels.min(), labels.max()) if len(labels) else ()))))
 
     def __add__(self, other: "Labels") -> "Labels":
-        return Labels(self.weight + other.weight, self.total + other.total, self.squares + other.squares)
+        sums = (self.weight + other.weight, self.total + other.total, self.squares + other.squares)
+        return Labels(*sums, self.lowest, self.highest).widened(other.lowest, other.highest)
+
+    def widened(self, *labels: float | None) -> "Labels":
+        """The same sums, with a range that takes in these labels."""
+        ends = [label for label in (self.lowest, self.highest, *labels) if label is not None]
+        return replace(self, lowest=min(ends, default=None), highest=max(ends, default=None))
 
     def check_learnable(self, config: Config) -> None:
-        if config.data.keep_negatives < 1 and self.total == self.weight:
+        if config.data.keep_negatives < 1 and self.total == self.weight and not config.train.warm_start:
             raise InputError("data.keep_negatives leaves no unclicked training row. Raise it.")
         if self.weight == 0:
             raise InputError(f"Every training row has a weight of zero in {config.data.weight!r}.")

@@ -1,4 +1,4 @@
-"""Telling which files and rows earlier runs have learnt from, so that none is learnt twice."""
+"""Which files and rows a model has learnt from, so that none is learnt twice, or judged on."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
@@ -9,35 +9,39 @@ import numpy as np
 import safetensors.numpy
 
 from distrec import storage
+from distrec.config import Config
 from distrec.data.files import File, reading
-from distrec.errors import InputError
-from distrec.hashing import GOLDEN, scramble, seed_of
+from distrec.data.fingerprints import Sketch
+from distrec.hashing import seed_of
 
-MARKS_PER_RUN, MOST_RUNS_MARKED = 2048, 400
-MOST_REPEATED = 0.05  # Logs do send a few rows twice.
+LEARNT = "learnt.safetensors"
+# The latest runs keep their whole sketches. Older ones keep a few rows each, and the oldest none.
+RECENT_RUNS, ROWS_OF_OLDER_RUNS, MOST_RUNS = 4, 2048, 400
+# Logs do send a few rows twice. Without times, a user who is shown an item again looks like that too.
+TOLERATED_WITH_TIMES, TOLERATED_WITHOUT = 0.05, 0.2
 _BYTES_AT_EACH_END = 1 << 16
-_FILE = "learnt.safetensors"
+
+Sketches = dict[str, Sketch]
+"""Of one set of rows: `untimed`, and `timed` if they have their times."""
 
 
-def row_marks(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The lowest hashes of who met what when. Any two sets of rows keep the same ones of those they share."""
-    marks = np.zeros(len(users), np.uint64)
-    for column in (users, items, np.ascontiguousarray(times, np.float64)):
-        marks = scramble(marks * GOLDEN + column.view(np.uint64))
-    return lowest_marks(marks)
-
-
-def lowest_marks(marks: np.ndarray) -> np.ndarray:
-    some = np.partition(marks, MARKS_PER_RUN)[:MARKS_PER_RUN] if len(marks) > MARKS_PER_RUN else marks
-    return np.unique(some)
+def repeats(config: Config, learnt: Sketches, other: Sketches) -> bool:
+    """Whether the other rows are, in good part, the learnt ones."""
+    if "timed" in learnt and "timed" in other:
+        return learnt["timed"].overlaps(other["timed"], TOLERATED_WITH_TIMES)
+    if "untimed" not in learnt:
+        return False
+    # Ranking leaves repeated pairs out of its figures, so only a whole copy is a mistake there.
+    tolerated = 1.0 if config.task == "ranking" else TOLERATED_WITHOUT
+    first, second = learnt["untimed"], other["untimed"]
+    return first.overlaps(second, tolerated) and first.agrees_with(second)
 
 
 @dataclass(frozen=True)
 class Learnt:
     files: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.uint64))
     """[files, 3]: a hash of the path and version, one of the content, and the run that learnt it."""
-    marks: tuple[np.ndarray, ...] = ()
-    """Of each of the latest runs' rows."""
+    runs: tuple[Sketches, ...] = ()
 
     def runs_of(self, files: list[File]) -> np.ndarray:
         """The run that learnt each file, under any name; or zero."""
@@ -47,31 +51,47 @@ class Learnt:
         runs[others] = [by_content.get(it, 0) for it in _contents([files[place] for place in others])]
         return runs
 
-    def plus(self, files: list[File], marks: np.ndarray, run: int) -> "Learnt":
-        added = [(_name(file), content, run) for file, content in zip(files, _contents(files), strict=True)]
-        joined = np.concatenate([self.files, np.array(added, np.uint64)])
-        return Learnt(joined, (*self.marks, marks)[-MOST_RUNS_MARKED:])
-
-    def refuse_repeats(self, marks: np.ndarray, earlier: str) -> None:
+    def has_rows(self, config: Config, rows: Sketches) -> bool:
         """Files that were written again, or added to, hold the same rows in other bytes."""
-        for known in self.marks:
-            if len(marks) and len(known):
-                limit = min(marks[-1], known[-1])
-                compared = min((marks <= limit).sum(), (known <= limit).sum())
-                if len(np.intersect1d(marks, known, assume_unique=True)) > max(compared * MOST_REPEATED, 2):
-                    raise InputError(
-                        f"data.train repeats rows that {earlier} has learnt from other files: the same "
-                        "users, items and times. Give only new rows, or go on from the run before those."
-                    )
+        return any(repeats(config, run, rows) for run in self.runs)
+
+    def plus(self, files: list[File], rows: Sketches, run: int) -> "Learnt":
+        added = [(_name(file), content, run) for file, content in zip(files, _contents(files), strict=True)]
+        runs = (*self.runs, rows)[-MOST_RUNS:]
+        older = [{kind: _thinned(sketch) for kind, sketch in run.items()} for run in runs[:-RECENT_RUNS]]
+        return Learnt(
+            np.concatenate([self.files, np.array(added, np.uint64)]), (*older, *runs[-RECENT_RUNS:])
+        )
 
     def save(self, folder: str) -> None:
-        arrays = {"files": self.files} | {f"marks.{place:05}": it for place, it in enumerate(self.marks)}
-        storage.write_bytes(f"{folder}/{_FILE}", safetensors.numpy.save(arrays))
+        arrays = {"files": self.files}
+        for place, run in enumerate(self.runs):
+            for kind, sketch in run.items():
+                arrays[f"{kind}.{place:05}"] = np.append(sketch.hashes, np.uint64(sketch.limit))
+                arrays[f"{kind}.{place:05}.sums"] = np.ascontiguousarray(sketch.sums)
+        storage.write_bytes(f"{folder}/{LEARNT}", safetensors.numpy.save(arrays))
 
     @classmethod
-    def load(cls, folder: str) -> Self:
-        arrays = safetensors.numpy.load(storage.read_bytes(f"{folder}/{_FILE}"))
-        return cls(arrays.pop("files"), tuple(arrays[name] for name in sorted(arrays)))
+    def load(cls, model: str) -> Self:
+        """From a model's folder. Format 1 kept it in the handover beside that, with timed rows alone."""
+        paths = (f"{model}/{LEARNT}", f"{model.rpartition('/')[0]}/handover/{LEARNT}")
+        if not (path := next(filter(storage.exists, paths), None)):
+            return cls()
+        arrays = safetensors.numpy.load(storage.read_bytes(path))
+        runs: dict[str, Sketches] = {}
+        for name in [name for name in arrays if name.count(".") == 1 and len(arrays[name])]:
+            (kind, place), hashes = name.split("."), arrays[name]
+            if kind == "marks":
+                kind, sketch = "timed", Sketch.of(hashes, np.zeros(len(hashes)), 1).up_to(int(hashes[-1]))
+            else:
+                sketch = Sketch(int(hashes[-1]), hashes[:-1], arrays[f"{name}.sums"])
+            runs.setdefault(place, {})[kind] = sketch
+        return cls(arrays["files"], tuple(runs[place] for place in sorted(runs)))
+
+
+def _thinned(sketch: Sketch) -> Sketch:
+    few = len(sketch.hashes) <= ROWS_OF_OLDER_RUNS
+    return sketch if few else sketch.up_to(int(sketch.hashes[ROWS_OF_OLDER_RUNS - 1]))
 
 
 def _name(file: File) -> int:

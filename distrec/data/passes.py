@@ -1,16 +1,21 @@
 """What one task does with one piece of the files, in the passes that come before encoding."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
+from distrec.data.fingerprints import Sketch, fingerprint_columns, fingerprints
+from distrec.data.labels import Labels
 from distrec.data.reading import Piece, map_piece
 from distrec.data.sources import id_columns, input_columns, target_columns, time_columns
-from distrec.data.split import HighestRanks, Split, rank_columns, ranks
+from distrec.data.split import Copies, HighestRanks, Split, rank_columns, ranks
 from distrec.data.tallies import RecordPlan, Tally
-from distrec.data.targets import Faults, read_labels, read_times
+from distrec.data.targets import LARGEST_FLOAT32, Faults, read_labels, read_times, read_weights
+from distrec.errors import InputError
 from distrec.features.fitting import Statistics
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits, random_shares
@@ -21,22 +26,51 @@ PartPiece = tuple[str, Piece]
 """A piece, with the part whose files it is from."""
 
 
-def check_piece(config: Config, train_rows: int, item: PartPiece) -> tuple[Faults, HighestRanks]:
-    """First pass: find wrong labels, weights and times, and the rows that the split will cut."""
+@dataclass
+class Checked:
+    """What the first pass finds in one piece."""
+
+    highest: HighestRanks
+    faults: Faults = field(default_factory=Faults)
+    labels: Labels = field(default_factory=Labels)
+    sketches: dict[str, list[Sketch]] = field(default_factory=lambda: {"timed": [], "untimed": []})
+    sample: list[np.ndarray] = field(default_factory=list)
+    """The fingerprints of random training rows."""
+
+
+def check_piece(config: Config, rows_by_part: dict[str, int], item: PartPiece) -> Checked:
+    """First pass: find wrong labels, weights and times, the rows' sketches, and those that will be cut."""
     part, piece = item
-    faults, highest = Faults(), HighestRanks(config.data, train_rows)
+    found, total = Checked(HighestRanks(config.data, rows_by_part.get("train", 0))), rows_by_part[part]
 
     def check(rows: pa.Table, numbers: np.ndarray) -> None:
-        faults.check_targets(config, rows, numbers)
+        found.faults.check_targets(config, rows, numbers)
         if part == "train" and config.data.time:
-            faults.check_times(config, rows, numbers)
-        if part == "train" and highest.parts:
-            highest.add(ranks(config, rows, numbers))
+            found.faults.check_times(config, rows, numbers)
+        labels = np.nan_to_num(read_labels(config, rows)).clip(-LARGEST_FLOAT32, LARGEST_FLOAT32)
+        found.labels += Labels.of(labels, np.nan_to_num(read_weights(config, rows)).clip(0, LARGEST_FLOAT32))
+        hashes = {"untimed": fingerprints(config, rows, None)}
+        if config.data.time in rows.column_names:
+            with suppress(InputError):  # Held-out files need have no times.
+                hashes["timed"] = fingerprints(config, rows, read_times(config, rows))
+        for kind, own in hashes.items():
+            found.sketches[kind].append(Sketch.of(own, labels, total))
+        if part == "train" and found.highest.parts:
+            found.highest.add(ranks(config, rows, numbers))
+            chosen = random_shares(numbers, "choice") < SAMPLE_ROWS / total
+            found.sample.append(hashes.get("timed", hashes["untimed"])[chosen])
 
-    columns = target_columns(config) or [config.user.id]  # With no column at all, no rows would come.
-    columns += time_columns(config) + rank_columns(config) if part == "train" else []
+    columns = target_columns(config) + time_columns(config) + fingerprint_columns(config, timed=False)
     list(map_piece(check, piece, columns, config))
-    return faults, highest
+    return found
+
+
+def rank_piece(config: Config, train_rows: int, copies: Copies, item: PartPiece) -> HighestRanks:
+    """Find the rows that will be cut again, now that some are known to be copies."""
+    highest, columns = HighestRanks(config.data, train_rows), rank_columns(config, copies)
+    for row_ranks in map_piece(partial(ranks, config, copies=copies), item[1], columns, config):
+        highest.add(row_ranks)
+    return highest
 
 
 @dataclass

@@ -8,14 +8,15 @@ import safetensors.numpy
 
 from distrec import storage
 from distrec.data.directory import Directory
-from distrec.data.handover import HANDOVER, Earlier, read_arrays
+from distrec.data.handover import HANDOVER, Earlier, Lineage, read_arrays
 from distrec.data.labels import Labels
 from distrec.data.shards import Block
 from distrec.features.encoder import load_layout
 from distrec.features.layout import Layout
 
 # Raise this whenever preparing would write anything else, so that older shards are not reused.
-PREPARED_VERSION = 1
+PREPARED_VERSION = 2
+REFIT = "refit"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Size:
     item_crowding: float
     earlier_rows: int = 0
     """Those that the runs before this one trained on."""
+    table_rows: int = 0
+    """Of all fields together."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Prepared:
     earlier: Earlier | None = None
     changes: dict[str, Any] = field(default_factory=dict)
     """What a warm start changes."""
+    refit: "Prepared | None" = None
+    """What training goes on with, once the figures have been measured."""
 
     @property
     def encoder_folder(self) -> str:
@@ -54,12 +59,22 @@ class Prepared:
 
     @property
     def first_labels(self) -> Labels:
-        return self.earlier.lineage.first_labels if self.earlier else self.labels
+        return Lineage.load(self.handover_folder).first_labels
 
     @property
     def learns(self) -> bool:
         """False for a warm start that is to take no step."""
         return self.changes.get("learns", True)
+
+    @property
+    def final(self) -> "Prepared":
+        """What the saved model is made from."""
+        return self.refit or self
+
+    def as_earlier(self, checkpoint: str | None = None) -> Earlier:
+        """As its refit sees it. That is part of the same run, and so takes the same place in the chain."""
+        lineage = Lineage.load(self.handover_folder)
+        return Earlier(self.folder, "", replace(lineage, runs=lineage.runs - 1), self.folder, checkpoint)
 
     def pretrained_folder(self, side: str) -> str:
         return f"{self.folder}/pretrained/{side}"
@@ -72,9 +87,10 @@ class Prepared:
     def size(self) -> Size:
         trained, crowding = self.directory.trained, self.directory.crowding
         size = Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
-        if not self.earlier:
-            return size
-        return replace(size, earlier_rows=self.earlier.lineage.rows)
+        earlier_rows = self.earlier.lineage.rows if self.earlier else 0
+        return replace(
+            size, earlier_rows=earlier_rows, table_rows=sum(field.size for field in self.layout.fields)
+        )
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows have used each row of its table, over all runs."""
@@ -97,7 +113,8 @@ class Prepared:
         storage.write_json(f"{self.folder}/manifest.json", manifest)
 
 
-def open_prepared(folder: str) -> Prepared | None:
+def open_prepared(folder: str, directory: Directory | None = None) -> Prepared | None:
+    """`directory` is for a folder that has none of its own."""
     if not storage.exists(f"{folder}/manifest.json"):
         return None
     manifest = storage.read_json(f"{folder}/manifest.json")
@@ -105,6 +122,8 @@ def open_prepared(folder: str) -> Prepared | None:
         part: [Block(folder + path, row_group, rows) for path, row_group, rows in blocks]
         for part, blocks in manifest["parts"].items()
     }
-    layout, directory = load_layout(f"{folder}/encoder"), Directory.load(f"{folder}/directory")
+    if directory is None or storage.exists(f"{folder}/directory"):
+        directory = Directory.load(f"{folder}/directory")
     earlier = Earlier.open(changes["from"]) if (changes := manifest["changes"]) else None
-    return Prepared(folder, layout, parts, Labels(**manifest["labels"]), directory, earlier, changes)
+    layout, refit = load_layout(f"{folder}/encoder"), open_prepared(f"{folder}/{REFIT}", directory)
+    return Prepared(folder, layout, parts, Labels(**manifest["labels"]), directory, earlier, changes, refit)

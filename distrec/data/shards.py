@@ -34,6 +34,7 @@ class Dealing:
 
     shards: int
     block_rows: int
+    width: int
     by_user: bool
     """Held-out rows keep each user in one shard, which makes GAUC a sum over shards."""
 
@@ -41,9 +42,9 @@ class Dealing:
     def plan(cls, rows: int, width: int, by_user: bool) -> "Dealing":
         shards = -(-rows // task_rows(rows, width))
         if by_user:  # Enough shards to keep several workers busy, each read as one block.
-            return cls(1 << (max(shards, min(rows // 8192, 16), 1) - 1).bit_length(), 1 << 26, by_user)
+            return cls(1 << (max(shards, min(rows // 8192, 16), 1) - 1).bit_length(), 1 << 26, width, by_user)
         # Training holds a block for each of its lanes, so blocks stay at 2 MB or less.
-        return cls(max(shards, 1), max(min(rows // 256, (1 << 19) // width), 256), by_user)
+        return cls(max(shards, 1), max(min(rows // 256, (1 << 19) // width), 256), width, by_user)
 
     def shard_of(self, records: Records) -> np.ndarray:
         if not self.by_user:
@@ -63,8 +64,8 @@ def spill_records(path: str, batches: list[Records], dealing: Dealing) -> Spill:
     )
 
 
-def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing, width: int) -> list[Block]:
-    content = read_spills(spills, shard)
+def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing) -> list[Block]:
+    content, width = read_spills(spills, shard), dealing.width
     if not content:
         return []
     records = Records(np.frombuffer(content, np.int32).reshape(-1, width))

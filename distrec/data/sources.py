@@ -110,7 +110,7 @@ def _with_alias(file: File, column: str, alias: str) -> File:
 def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
     """Without the files that have been learnt, and with the rows that were held out of them."""
     files = sources.parts["train"]
-    runs = (learnt := Learnt.load(earlier.handover)).runs_of(files)
+    runs = (learnt := Learnt.load(earlier.model)).runs_of(files)
     for part in sorted(sources.parts.keys() - {"train"}):
         for file in compress(sources.parts[part], learnt.runs_of(sources.parts[part])):
             raise InputError(f"{earlier.path} has learnt from {file.path}, so it cannot be in data.{part}.")
@@ -118,7 +118,8 @@ def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
     wanted = 0 if 0 in runs else runs.max()
     parts = sources.parts | {"train": [file for file, run in zip(files, runs, strict=True) if run == wanted]}
     learns = bool(wanted == 0 and config.train.epochs)
-    if learns and storage.names_in(held_out := f"{earlier.handover}/{HELD_OUT}"):
+    has_tail = bool(storage.names_in(held_out := f"{earlier.handover}/{HELD_OUT}"))
+    if learns and has_tail:
         parts["carried"] = find_files([held_out], config.data)
     return replace(
         sources,
@@ -126,7 +127,7 @@ def _after(earlier: Earlier, config: Config, sources: Sources) -> Sources:
         earlier=earlier,
         skipped=int((runs > 0).sum()),
         learns=learns,
-        tail_learnt=0 < wanted < earlier.lineage.runs,
+        tail_learnt=bool(wanted and (wanted < earlier.lineage.runs or not has_tail)),
     )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config, Data
-from distrec.data.sources import time_columns
+from distrec.data.fingerprints import Sketch, fingerprint_columns, fingerprints
+from distrec.data.sources import id_columns, time_columns
 from distrec.data.targets import read_times
 from distrec.features.keys import MISSING
 from distrec.features.values import id_keys
@@ -19,17 +20,45 @@ from distrec.hashing import random_shares
 
 LEARNT_SOURCES = ("train", "carried")
 """Carried rows are those that the earlier run of a warm start held out. None is held out again."""
+# Rows that are alike in over this share of the log are no copies. Together, they would upset a part.
+COMMON_SHARE, FEWEST_COMMON = 0.001, 20
+# See `Sketch.has_copies`. With an ID missing, a mistake would hold out whole entities, so it asks for more.
+VARIANCE_OF_COPIES = {True: 0.6, False: 0.1}
 
 
-def rank_columns(config: Config) -> list[str]:
+@dataclass(frozen=True)
+class Copies:
+    """Some rows were logged more than once. They draw one lot, or a model would be judged on its memory."""
+
+    common: np.ndarray
+    """The fingerprints whose rows draw their own lots all the same."""
+
+    @classmethod
+    def find(cls, config: Config, sketch: Sketch, sample: np.ndarray) -> "Copies | None":
+        """From a sketch of the training files, and the fingerprints of a random sample of their rows."""
+        if not sketch.has_copies(VARIANCE_OF_COPIES[len(id_columns(config)) == 2]):
+            return None
+        hashes, counts = np.unique(sample, return_counts=True)
+        return cls(hashes[counts > max(COMMON_SHARE * len(sample), FEWEST_COMMON)])
+
+    def stand_ins(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> np.ndarray:
+        """What takes the place of each row's number."""
+        hashes = fingerprints(config, rows, read_times(config, rows) if config.data.time else None)
+        apart = np.isin(hashes, self.common)
+        for name in id_columns(config):  # Nameless rows are alike too often.
+            apart |= id_keys(name, rows[name]) == MISSING
+        return np.where(apart, numbers.astype(np.uint64), hashes)
+
+
+def rank_columns(config: Config, copies: Copies | None = None) -> list[str]:
     users, items = [config.user.id], [config.item.id]
-    by_time = time_columns(config)
-    return {"rows": by_time, "users": users, "items": items, "entities": users + items}[config.data.holdout]
+    by_row = time_columns(config) + (fingerprint_columns(config, bool(config.data.time)) if copies else [])
+    return {"rows": by_row, "users": users, "items": items, "entities": users + items}[config.data.holdout]
 
 
-def ranks(config: Config, rows: pa.Table, numbers: np.ndarray) -> np.ndarray:
+def ranks(config: Config, rows: pa.Table, numbers: np.ndarray, copies: Copies | None = None) -> np.ndarray:
     """Complex numbers, because NumPy orders those by one part and then by the other."""
-    lots = random_shares(numbers, "split")
+    lots = random_shares(copies.stand_ins(config, rows, numbers) if copies else numbers, "split")
     if config.data.holdout == "rows":
         return read_times(config, rows) + 1j * lots if config.data.time else 1j * lots
     # All rows of an entity rank at least as high as its own lot, so none of a held-out one stays behind.
@@ -44,17 +73,18 @@ class Split:
     config: Config
     lowest_ranks: dict[str, complex]
     """Each cut part, with the rank at which it starts, from the lowest."""
+    copies: Copies | None = None
 
     @property
     def columns(self) -> list[str]:
-        return rank_columns(self.config) if self.lowest_ranks else []
+        return rank_columns(self.config, self.copies) if self.lowest_ranks else []
 
     def parts_of(self, rows: pa.Table, numbers: np.ndarray) -> dict[str, np.ndarray]:
         """For each part, which of the rows are in it."""
         places = np.zeros(len(numbers), np.int64)
         if self.lowest_ranks:
             starts = list(self.lowest_ranks.values())
-            places = np.searchsorted(starts, ranks(self.config, rows, numbers), side="right")
+            places = np.searchsorted(starts, ranks(self.config, rows, numbers, self.copies), side="right")
         return {name: places == place for place, name in enumerate(["train", *self.lowest_ranks])}
 
     def columns_from(self, source: str) -> list[str]:
@@ -85,7 +115,7 @@ class HighestRanks:
     def merge(self, other: Self) -> None:
         self.add(other._ranks)
 
-    def split(self, config: Config) -> Split:
+    def split(self, config: Config, copies: Copies | None = None) -> Split:
         places = [-self.rows_each * count for count in range(len(self.parts), 0, -1)]
         starts = np.partition(self._ranks, places)[places].tolist() if places else []
-        return Split(config, dict(zip(self.parts, starts, strict=True)))
+        return Split(config, dict(zip(self.parts, starts, strict=True)), copies)

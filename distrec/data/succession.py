@@ -6,40 +6,81 @@ from typing import Any
 import numpy as np
 
 from distrec import storage
+from distrec.config import Config
 from distrec.data.encoding import Written
 from distrec.data.fitting import Fitted
-from distrec.data.handover import STATE, History, Lineage
-from distrec.data.learnt import Learnt
-from distrec.data.sources import Sources
+from distrec.data.handover import HANDOVER, STATE, History, Lineage
+from distrec.data.learnt import LEARNT, Learnt, Sketches, repeats
+from distrec.data.sources import Sources, id_columns
 from distrec.data.survey import Survey
-from distrec.features.drift import find_drift
+from distrec.errors import InputError
+from distrec.features.drift import Means, find_drift, find_moves
 from distrec.features.encoder import load_layout
 
 
-def hand_over(sources: Sources, fitted: Fitted, written: Written, folder: str) -> None:
+def record_learnt(survey: Survey, sources: Sources) -> None:
+    """Write down the rows that the model will have learnt, unless `refuse_repeats` stops the run."""
     earlier = sources.earlier
+    learnt = Learnt.load(earlier.model) if earlier else Learnt()
+    refuse_repeats(survey.config, sources, learnt, survey.sketches)
+    if sources.learns:
+        run = 1 + (earlier.lineage.runs if earlier else 0)
+        learnt = learnt.plus(sources.parts["train"], survey.sketches["train"], run)
+    learnt.save(survey.folder)
+
+
+def refuse_repeats(config: Config, sources: Sources, learnt: Learnt, sketches: dict[str, Sketches]) -> None:
+    """No row is to be learnt twice, or both learnt and judged on. `sketches` are by part."""
+    earlier = sources.earlier.path if sources.earlier else ""
+    if sources.learns and learnt.has_rows(config, sketches["train"]):
+        raise InputError(
+            f"data.train repeats rows that {earlier} has learnt from other files, or from these before they "
+            "grew. Give only new rows, or go on from the run before those."
+        )
+    for part in filter(sketches.__contains__, ("valid", "test")):
+        if learnt.has_rows(config, sketches[part]):
+            raise InputError(f"{earlier} has learnt rows of data.{part}. Keep held-out rows apart.")
+        if repeats(config, sketches["train"], sketches[part]):
+            raise InputError(f"data.{part} repeats rows of data.train. Keep held-out rows apart.")
+
+
+def refuse_moved_label(survey: Survey, sources: Sources) -> None:
+    """A day on which the clicks were not logged would otherwise spoil the model."""
+    if sources.earlier and sources.learns and not survey.config.train.accept_drift:
+        for move in find_moves(_label_before(survey.config, sources.earlier.lineage), _label_means(survey)):
+            raise InputError(
+                f"{move} Were these rows logged rightly? To learn them all the same, set "
+                "train.accept_drift=true."
+            )
+
+
+def hand_over(survey: Survey, sources: Sources, fitted: Fitted, written: Written) -> None:
+    earlier, folder = sources.earlier, f"{survey.folder}/{HANDOVER}"
     if earlier and not sources.learns:
-        for name in set(storage.names_in(earlier.handover)) - {STATE}:
+        for name in set(storage.names_in(earlier.handover)) - {STATE, LEARNT}:
             storage.copy(f"{earlier.handover}/{name}", f"{folder}/{name}")
         return
-    learnt = Learnt.load(earlier.handover) if earlier else Learnt()
-    before = earlier.lineage if earlier else Lineage(0, 0, written.labels, {})
-    learnt.refuse_repeats(written.marks, earlier.path if earlier else "")
-    learnt.plus(sources.parts["train"], written.marks, before.runs + 1).save(folder)
     uses = {
         str(index): np.add(it, fitted.occurrences.get(index, 0), dtype=np.float32)
         for index, it in written.occurrences.items()
     }
     History(fitted.usage, uses).save(folder)
-    shares = {name: dict(own) for name, own in fitted.shares.items()}
-    for name, own in shares.items():
-        if "unknown" in own:  # Held-out rows show best how much of the next run's will be new.
-            own["unknown"] = max(own["unknown"], written.unknown_shares.get(name, 0) - own["null"])
-    rows = before.rows + sum(block.rows for block in written.parts["train"])
-    replace(before, runs=before.runs + 1, rows=rows, shares=shares).save(folder)
+    lineage = earlier.lineage if earlier else Lineage(0, 0, written.labels, {})
+    if "train" in survey.rows:  # A refit leaves the next run to be compared with the larger part.
+        shares = {name: dict(own) for name, own in fitted.shares.items()}
+        for name, own in shares.items():
+            if "unknown" in own:  # Held-out rows show best how much of the next run's will be new.
+                own["unknown"] = max(own["unknown"], written.unknown_shares.get(name, 0) - own["null"])
+        lineage = replace(lineage, shares=shares, means=fitted.means | _label_means(survey))
+    labels = lineage.first_labels
+    if labels.lowest is None:  # Format 1 kept no range, and a few new rows could give a narrow one.
+        labels = labels.widened(labels.mean - labels.deviation, labels.mean + labels.deviation)
+    labels = labels.widened(written.labels.lowest, written.labels.highest)
+    rows = lineage.rows + sum(block.rows for block in written.parts["train"])
+    replace(lineage, runs=lineage.runs + 1, rows=rows, first_labels=labels).save(folder)
 
 
-def report_changes(survey: Survey, sources: Sources, fitted: Fitted, lineage: Lineage) -> dict[str, Any]:
+def report_changes(survey: Survey, sources: Sources, fitted: Fitted) -> dict[str, Any]:
     """What a warm start changes is said, and returned for metrics.json."""
     if not (earlier := sources.earlier):
         return {}
@@ -53,13 +94,15 @@ def report_changes(survey: Survey, sources: Sources, fitted: Fitted, lineage: Li
             dropped[now.name] = (
                 then.size - 1 - np.count_nonzero(np.bincount(np.abs(origins), minlength=1)[1:])
             )
-    drift = find_drift(earlier.lineage.shares, lineage.shares, survey.rows["train"])
-    carried, ids = survey.rows.get("carried", 0), [field.name for field in fitted.encoder.layout.ids]
+    lineage = Lineage.load(f"{survey.folder}/{HANDOVER}")
+    before = fitted.carried_means | earlier.lineage.means | _label_before(survey.config, earlier.lineage)
+    drift = find_moves(before, lineage.means)
+    drift += find_drift(earlier.lineage.shares, lineage.shares, survey.rows["train"])
+    carried, ids = survey.rows.get("carried", 0), id_columns(survey.config)
     if sources.learns:
-        growth = "; ".join(f"{name} +{added[name]:,} -{dropped[name]:,}" for name in ids)
-        survey.progress.note(
-            f"Going on from {earlier.path}, with {carried:,} rows that it held out. IDs: {growth}."
-        )
+        tail = f", with {carried:,} rows that it held out" if carried else ""
+        growth = "".join(f" {name}: +{added[name]:,} -{dropped[name]:,}." for name in ids)
+        survey.progress.note(f"Going on from {earlier.path}{tail}.{growth}")
     if sources.skipped:
         rest = "They are skipped" if sources.learns else "No step is taken"
         survey.progress.note(f"{earlier.path} has learnt from {sources.skipped:,} of these files. {rest}.")
@@ -76,3 +119,19 @@ def report_changes(survey: Survey, sources: Sources, fitted: Fitted, lineage: Li
         "dropped": {name: int(count) for name, count in dropped.items() if count},
         "drift": list(map(asdict, drift)),
     }
+
+
+def _label_means(survey: Survey) -> Means:
+    name, labels = str(survey.config.data.label), survey.labels["train"]
+    return {name: [labels.mean, labels.deviation, survey.rows["train"]]} if labels.weight else {}
+
+
+def _label_before(config: Config, lineage: Lineage) -> Means:
+    name, labels = str(config.data.label), lineage.first_labels
+    if name in lineage.means:
+        return {name: lineage.means[name]}
+    # Format 1 has only the first run's labels, without the negatives that it dropped.
+    labels = replace(
+        labels, weight=labels.total + (labels.weight - labels.total) / config.data.keep_negatives
+    )
+    return {name: [labels.mean, labels.deviation, lineage.rows]}

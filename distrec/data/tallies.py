@@ -142,20 +142,24 @@ class RecordPlan:
             rows, labels = rows + tally.rows, labels + tally.labels
             for name, (cells, own) in tally.cells.items():
                 sums[name][cells] += own
-        labels.check_learnable(encoder.config)
+        if not earlier:
+            labels.check_learnable(encoder.config)
 
         layout, codings = encoder.layout, dict(encoder.codings)
         by_name = {field.name: field for field in layout.fields}
         for name, (size, columns) in self.records.items():
             parents, clicks = [by_name[column] for column in columns], encoder.config.task == "click"
-            record = TrackRecord(np.zeros((1, 2), np.float32), labels.mean, labels.deviation or 1.0, clicks)
             if earlier:  # Its mean stays, so that the totals add up.
                 record, made_of = earlier.codings[name], tuple(parent.index for parent in parents)
                 origins = cross_origins(earlier, encoder, made_of, size, record.totals[:, 0] > 0)
                 record = replace(record, totals=record.totals[origins.clip(min=0)] * (origins > 0)[:, None])
+            else:
+                record = TrackRecord(
+                    np.zeros((1, 2), np.float32), labels.mean, labels.deviation or 1.0, clicks
+                )
             for some in np.array_split(sums[name], 1 + size // MOST_DOUBLE_KEYS):
                 some[:, 1] -= record.mean * some[:, 0]
-            sums[name] *= rows / labels.weight
+            sums[name] *= rows / (labels.weight or 1)
             sums[name] = sums[name].astype(np.float32, copy=False).reshape(size, FOLDS, 2)
             totals = sums[name].sum(1)
             codings[name] = replace(record, totals=np.add(totals, record.totals, out=totals))

@@ -45,7 +45,7 @@ class Difference:
 
 
 def judge(slices: Slices, tolerance: float) -> dict[str, Any]:
-    """The report that docs/promoting.md describes."""
+    """The report that docs/daily.md describes."""
     differences: dict[tuple[str, str], Difference] = {}
     for name, (run, other) in slices.items():
         theirs = other.estimates()

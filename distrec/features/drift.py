@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from distrec.features.fitting import Statistics
 from distrec.features.vocabulary import Vocabulary
 
@@ -11,16 +13,23 @@ FEWEST_ROWS = 20
 
 Shares = dict[str, dict[str, float]]
 """By column: the share of rows where it is `null`, and of its values that are `unknown` to the model."""
+# A mean has moved if it is this many times what it was, or a deviation away; and by several standard errors.
+FACTOR, STANDARD_ERRORS = 2, 4
+Means = dict[str, list[float]]
+"""By column: its mean, its deviation, and the rows that they are of."""
 
 
 @dataclass(frozen=True)
 class Drift:
     feature: str
     share: str
+    """`null`, `unknown`, or `mean`."""
     before: float
     now: float
 
     def __str__(self) -> str:
+        if self.share == "mean":
+            return f"The mean of {self.feature!r} has moved from {self.before:.4g} to {self.now:.4g}."
         return (
             f"The {self.share} share of {self.feature!r} has jumped from {self.before:.1%} to {self.now:.1%}."
         )
@@ -34,6 +43,30 @@ def shares_of(statistics: Statistics, earlier: dict[str, Vocabulary]) -> Shares:
         unknown = earlier[name].codes(keys) == 0 if earlier else counts == 1
         shares[name]["unknown"] = float(counts[unknown].sum() / max(counts.sum(), 1))
     return shares
+
+
+def means_of(statistics: Statistics) -> Means:
+    """Of the numbers. The furthest values are drawn in, so that one wild value moves no mean."""
+    means = {}
+    for name, sample in statistics.samples.items():
+        if len(numbers := sample._numbers.clip(-1e100, 1e100)):
+            numbers = numbers.clip(*np.quantile(numbers, [0.002, 0.998], method="nearest"))
+            means[name] = [float(numbers.mean()), float(numbers.std()), len(numbers)]
+    return means
+
+
+def find_moves(before: Means, now: Means) -> list[Drift]:
+    found = []
+    for name in filter(before.__contains__, now):
+        (old, old_deviation, old_rows), (new, new_deviation, new_rows) = before[name], now[name]
+        # A mean that has collapsed has no deviation left, and one that has leapt has too much.
+        error = (old_deviation**2 / old_rows + max(old_deviation, new_deviation) ** 2 / new_rows) ** 0.5
+        far = abs(new - old) > old_deviation or not min(old * FACTOR, old / FACTOR) <= new <= max(
+            old * FACTOR, old / FACTOR
+        )
+        if far and abs(new - old) > max(STANDARD_ERRORS * error, 1e-6 * abs(old)):
+            found.append(Drift(name, "mean", old, new))
+    return found
 
 
 def find_drift(before: Shares, now: Shares, rows: int) -> list[Drift]:

@@ -8,15 +8,13 @@ from distrec.config import Config
 from distrec.data.files import File
 from distrec.data.handover import Earlier
 from distrec.data.labels import Labels
-from distrec.data.learnt import Learnt, row_marks
 from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.sources import Sources, id_columns, load_side_tables, needed_columns
-from distrec.data.targets import read_times
 from distrec.errors import InputError
 from distrec.features.columns import as_vectors, naming
 from distrec.features.encoder import load_encoder
 from distrec.features.keys import MISSING
-from distrec.features.values import SideTable, id_keys
+from distrec.features.values import SideTable
 from distrec.features.vectors import known_vectors
 from distrec.inspection import figures
 from distrec.inspection.audit import Audit, unreadable
@@ -80,14 +78,6 @@ class Checker:
         if skipped:
             rest = "They are skipped" if learns else "No step would be taken"
             self.report.notes.append(f"{earlier.path} has learnt from {skipped:,} of the files. {rest}.")
-        if learns and config.data.time:
-            tables = [it.rows for it in sample.stretches]
-            users, items = (
-                np.concatenate([id_keys(it, rows[it]) for rows in tables]) for it in id_columns(config)
-            )
-            marks = row_marks(users, items, np.concatenate([read_times(config, rows) for rows in tables]))
-            with self.problems.noting():
-                Learnt.load(earlier.handover).refuse_repeats(marks, earlier.path)
 
     def _audit(
         self, role: str, audit: Audit, files: list[File], columns: list[str], targets: list[str]

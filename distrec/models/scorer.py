@@ -25,13 +25,19 @@ class Scale:
     spread: float
     correction: float = 0.0
     """Dropping negatives raised the odds in the training rows. Outside training, this lowers them again."""
+    lowest: float | None = None
+    highest: float | None = None
+    """The range of the training rows' ratings."""
 
     @classmethod
     def of(cls, config: Config, labels: Labels) -> "Scale":
         if config.task == "click":
             negatives = config.data.keep_negatives * config.data.logged_negatives.get("train", 1)
             return cls(math.log(labels.mean / (1 - labels.mean)), 1.0, math.log(negatives))
-        return cls(labels.mean, labels.deviation or 1.0)
+        return cls(labels.mean, labels.deviation or 1.0, lowest=labels.lowest, highest=labels.highest)
+
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.lowest is None else scores.clip(self.lowest, self.highest)
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,13 @@ class Scorer:
         codes = self.impute(codes)
         return Batch(to_device(codes, self.device), fetch(self.tables, codes, self.device), presence=presence)
 
-    @torch.no_grad()
     def score(self, codes: np.ndarray) -> np.ndarray:
         """A logit or a rating for each row."""
+        return self.scale.bounded(self.unbounded_score(codes))
+
+    @torch.no_grad()
+    def unbounded_score(self, codes: np.ndarray) -> np.ndarray:
+        """This also orders the rows that are past either end of the ratings' range."""
         batches = (self.batch(codes[at : at + SCORING_ROWS]) for at in range(0, len(codes), SCORING_ROWS))
         outputs = np.concatenate([np.empty(0), *(self.model.heads(it)[0].cpu().numpy() for it in batches)])
         return outputs * self.scale.spread + (self.scale.centre + self.scale.correction)

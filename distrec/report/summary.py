@@ -25,7 +25,11 @@ def subtitle(run: Run) -> str:
     work = f"trained for {counted(train['epochs'], 'epoch')} on {rows}"
     work = work if train["epochs"] else "carried over with no new steps"
     won = f" It is the best of {counted(sweep['trials'], 'trial')} in a sweep." if sweep else ""
-    return f"A {config.task} model, {config.model.name}, {work}.{won}"
+    refit = ""
+    if "refit" in run.metrics:
+        cut = counted(run.metrics["refit"]["rows"], "pair" if run.ranks else "row")
+        refit = f" This page describes it before its refit: the saved model has also learnt the {cut} that were cut."
+    return f"A {config.task} model, {config.model.name}, {work}.{won}{refit}"
 
 
 def findings(run: Run) -> list[Finding]:

@@ -19,9 +19,10 @@ _ACTIVITIES = {
     "validation": "Validation",
     "scoring": "Final scoring",
     "report": "Measuring for this report",
+    "refit": "Refitting",
     "other": "Checkpoints and the rest",
 }
-_DRIFTS = {"null": "missing", "unknown": "new to the model"}
+_DRIFTS = {"null": ("missing", ".1%"), "unknown": ("new to the model", ".1%"), "mean": ("mean", ".4g")}
 
 
 def curves(run: Run) -> Section | None:
@@ -29,8 +30,8 @@ def curves(run: Run) -> Section | None:
     if not history:
         return None
     if len(history) == 1:
-        lead = f"One epoch makes no curve. Its mean training loss was {history[0]['loss']:.4f}."
-        return Section("curves", "Learning curves", lead)
+        mean = "" if history[0]["loss"] is None else f" Its mean training loss was {history[0]['loss']:.4f}."
+        return Section("curves", "Learning curves", f"One epoch makes no curve.{mean}")
     charts, loss = [], [(it["epoch"], it["loss"]) for it in history]
     for key in _PLOTTED[run.config.task]:
         series: dict[str, list[Point]] = {
@@ -88,13 +89,24 @@ def warm_start(run: Run) -> Section | None:
         Row(name, [shown(warm[change].get(name, 0)) for change in ("added", "dropped")])
         for name in warm["added"] | warm["dropped"]
     ]
-    drifts = [
-        Row(it["feature"], [f"{it['before']:.1%}", f"{it['now']:.1%}"], tag=_DRIFTS[it["share"]])
-        for it in warm["drift"]
+    drifts = []
+    for drift in warm["drift"]:
+        tag, form = _DRIFTS[drift["share"]]
+        drifts.append(
+            Row(drift["feature"], [format(drift[when], form) for when in ("before", "now")], tag=tag)
+        )
+    models = [
+        Row(name, [shown(figures["as_is"][run.metric]), shown(figures["cold_missing"][run.metric])])
+        for name, figures in (
+            ("This run", run.metrics.get("test")),
+            ("The earlier one", warm.get("earlier_test")),
+        )
+        if figures and "earlier_test" in warm
     ]
     tables = [
+        Table(f"{run.metric_name} on this run's test rows", ["Model", "As they are", "With gaps"], models),
         Table("IDs and values", ["Field", "Added", "Dropped"], changes),
-        Table("Drift", ["Share of values", "Before", "Now"], drifts),
+        Table("Drift", ["Column", "Before", "Now"], drifts),
     ]
     return Section("warm-start", "Warm start", lead, tables)
 

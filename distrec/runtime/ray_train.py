@@ -22,9 +22,9 @@ from distrec.runtime.capacity import Seats, find_seats
 from distrec.runtime.mailbox import Mailbox
 from distrec.runtime.nodes import can_grow, node_kinds, on_node
 from distrec.runtime.ray_launch import OwnRendezvous, launch
-from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
+from distrec.training.refit import last_job
 
 SECONDS_BETWEEN_COLLECTIONS, SECONDS_TO_STOP = 0.5, 10
 SECONDS_TO_AWAIT_A_NODE = 60
@@ -39,7 +39,7 @@ def fit_on_ray(job: Job, progress: Progress, seats: Seats | None = None) -> dict
     )  # A process whose news nothing here reads.
     assert job.config.cluster
     seats = seats or find_seats(job.config.cluster, MemoryPlan.of(job.config, job.prepared))
-    running, failures, reached = job, 0, latest_position(job.folder)
+    running, failures, reached = job, 0, last_job(job)[1]
     while True:
         try:
             return _attempt(running, seats, progress)
@@ -49,7 +49,7 @@ def fit_on_ray(job: Job, progress: Progress, seats: Seats | None = None) -> dict
             if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
                 progress.note("Waiting for the cluster to have room for the workers.")
             else:
-                before, reached = reached, latest_position(job.folder)
+                before, reached = reached, last_job(job)[1]
                 if (failures := 1 + failures * (reached == before)) == MOST_FAILURES_IN_A_ROW:
                     raise OSError(f"Workers were lost {failures} times in a row. Ray says: {error}") from None
                 progress.note("A worker was lost. Starting again from the last checkpoint.")

@@ -9,7 +9,7 @@ from distrec.models import model_class
 from distrec.models.ranking import ranker_class
 
 STEPS_PER_EPOCH, SMALLEST_BATCH, LARGEST_BATCH = 64, 128, 4096
-ROWS_TO_TRAIN_ON, MOST_EPOCHS = 20_000_000, 40
+ROWS_TO_TRAIN_ON, MOST_EPOCHS, MOST_UNCHECKED_EPOCHS = 20_000_000, 40, 8
 LEARNING_RATES = {"adagrad": 0.05, "adam": 0.004}
 
 RANKING = {
@@ -44,12 +44,22 @@ def resolve(config: Config, size: Size) -> Config:
 def _for_rows(config: Config, size: Size) -> Config:
     rows = size.rows + size.earlier_rows
     batch_size = 1 << int(math.log2(max(rows / STEPS_PER_EPOCH, 1)))
+    epochs = min(math.ceil(ROWS_TO_TRAIN_ON / rows), MOST_EPOCHS)
+    if config.data.valid == "none" and size.table_rows:
+        epochs = min(epochs, _unchecked_epochs(rows, size.table_rows))
     from_rows = {
         "train.batch_size": min(max(batch_size, SMALLEST_BATCH), LARGEST_BATCH),
-        "train.epochs": min(math.ceil(ROWS_TO_TRAIN_ON / rows), MOST_EPOCHS),
+        "train.epochs": epochs,
         "train.l2": _rounded(model_class(config.model.name).prior / rows),
     }
     return filled(config, from_rows)
+
+
+def _unchecked_epochs(rows: int, table_rows: int) -> int:
+    """For a run that nothing stops early. The fewer rows each ID and value has, the sooner it is memorised."""
+    epochs = min(math.isqrt(rows // table_rows), MOST_UNCHECKED_EPOCHS)
+    # A tiny log that is not sparse needs as many steps as a larger one's first epoch.
+    return max(epochs, STEPS_PER_EPOCH * SMALLEST_BATCH // max(rows, SMALLEST_BATCH)) if epochs > 1 else 1
 
 
 def _from_time(config: Config) -> dict[str, Any]:

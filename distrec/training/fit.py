@@ -1,5 +1,6 @@
 """The one function that trains, in the calling process and in each Ray Train worker."""
 
+import gc
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,9 @@ from distrec.training.gradient_loop import GradientLoop
 from distrec.training.job import Job
 from distrec.training.memory_plan import GB, MemoryPlan
 from distrec.training.ranking.alternating_loop import AlternatingLoop
+from distrec.training.ranking.refit import RefitLoop
+from distrec.training.refit import REFITTING, RefitProgress, refit_job
+from distrec.training.state import Position
 from distrec.workers import Workers
 
 
@@ -25,5 +29,34 @@ def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> di
             raise plan.refusal(plan.gpu_bytes, f"its GPU has {room / GB:.1f} GB")
     if not job.prepared.learns:
         job = replace(job, config=with_settings(job.config, {"train.epochs": 0}))
-    loop = AlternatingLoop if job.config.task == "ranking" else GradientLoop
-    return loop(job, workers, task_map, progress).fit()
+    loop = (AlternatingLoop if job.config.task == "ranking" else GradientLoop)(
+        job, workers, task_map, progress
+    )
+    metrics, position = loop.fit(), loop.position
+    if job.prepared.refit and not job.trial:
+        del loop  # The refit's tables take the place of these.
+        gc.collect()
+        metrics["refit"] = _refit(job, position, metrics, workers, task_map, RefitProgress(progress))
+    return metrics
+
+
+def _refit(
+    job: Job,
+    position: Position,
+    metrics: dict[str, Any],
+    workers: Workers,
+    task_map: TaskMap,
+    progress: Progress,
+) -> dict[str, Any]:
+    progress.stage(REFITTING, 1)
+    refit, rows = refit_job(job, position), job.prepared.final.rows("train")
+    if job.config.task == "ranking":  # No validation rows are left to choose these by.
+        chosen = {f"model.{key}": metrics["train"][key] for key in ("popularity", "new_item_scale")}
+        refit, state = (
+            replace(refit, config=with_settings(refit.config, chosen)),
+            f"{job.folder}/{position.best}",
+        )
+        RefitLoop(refit, workers, task_map, progress, job.prepared, state).fit()
+        return {"rows": rows - job.prepared.rows("train")}
+    GradientLoop(refit, workers, task_map, progress).fit()
+    return {"rows": rows}

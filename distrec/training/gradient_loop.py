@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import groupby
+from itertools import groupby, tee
 from typing import Any
 
 from distrec.data.batches import read_stretches
@@ -37,8 +37,10 @@ class GradientLoop(Loop):
 
     def steps(self, epoch: int, first: int) -> Generator[Step, None, None]:
         learner, plan = self.learner, self.learner.plan
-        starts = [(index, first * (index == epoch - 1)) for index in range(epoch - 1, self.settings.epochs)]
-        reads = (read for start in starts for read in plan.reads(*start))
+        starts, ahead = tee(
+            (index, first * (index == epoch - 1)) for index in range(epoch - 1, self.settings.epochs)
+        )
+        reads = (read for start in ahead for read in plan.reads(*start))
         # One stream serves all epochs, so the next epoch's first rows are read during this one.
         with closing(self.task_map(read_stretches, reads)) as results:  # type: ignore[type-var]
             for index, start in starts:

@@ -35,7 +35,9 @@ from distrec.workers import Workers
 # Relevance is estimated on one row for this many that a stage trains on, within these bounds.
 ROWS_PER_PROBE_ROW, FEWEST_PROBE_ROWS, MOST_PROBE_ROWS = 96, 512, 16_384
 EPSILON_ROWS = 0.2
-REMEMBERED_RUNS = 3
+# The running average counts the earlier steps as up to this many runs. The newest rows deserve a lead,
+# and a refit on random ones only their share.
+REMEMBERED_RUNS, REMEMBERED_BY_RANDOM_REFIT = 3, 16
 
 
 class Learner:
@@ -55,9 +57,12 @@ class Learner:
             for codes, vectors in read_pretrained(prepared.pretrained_folder(field.side)):
                 start_from(self.tables, field, torch.from_numpy(codes), torch.from_numpy(vectors))
         self.optimiser = DenseOptimiser(self.model, self.model.l2_shares(), train, workers)
-        self._steps_before, rows_per_step = 0, self.plan.rows / self.plan.steps
+        self._steps_before, self._remembered, rows_per_step = 0, 0, self.plan.rows / self.plan.steps
         if earlier := prepared.earlier:
             self._steps_before = earlier.lineage.steps
+            newest = not earlier.checkpoint or (config.data.time and config.data.holdout == "rows")
+            runs = REMEMBERED_RUNS if newest else REMEMBERED_BY_RANDOM_REFIT
+            self._remembered = min(self._steps_before, runs * self.epochs * self.plan.steps)
             scale = rows_per_step if train.epochs else earlier.lineage.rows_per_step
             WarmStart(config, prepared, earlier).fill(self.model, self.optimiser, self.tables, scale)
         self.imputer = Imputer.fit(config, prepared)
@@ -94,9 +99,7 @@ class Learner:
 
     def feed(self, rows: Records, step: int) -> Any:
         """The inputs of `step`, from this worker's rows of that global batch. Its stage must have begun."""
-        # However many runs came before, the average soon follows this one's steps.
-        remembered = min(self._steps_before, REMEMBERED_RUNS * self.epochs * self.plan.steps)
-        schedule = self.optimiser.schedule(self._steps_before + step, remembered + step)
+        schedule = self.optimiser.schedule(self._steps_before + step, self._remembered + step)
         scalars = np.array([*schedule, self._noise.lot(step)], np.float32)
         return self.device.send([scalars, *self._feeder.arrays(rows, step)])
 

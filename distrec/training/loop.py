@@ -23,6 +23,7 @@ SECONDS_BETWEEN_MEETINGS = 1.0
 SECONDS_BETWEEN_CURVE_POINTS = 10.0
 # Slow checkpoints are spaced out to take a tenth of the time, up to this many times `checkpoint_every`.
 MOST_SPACING = 20
+_SHOWN = ("logloss", "auc", "rmse", "map@100")
 
 Step = tuple[torch.Tensor | float, int]
 """This worker's part of a step's loss, and of its rows."""
@@ -37,6 +38,11 @@ class Loop(ABC):
     def __init__(self, job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> None:
         self.job, self.workers, self.task_map, self.progress = job, workers, task_map, progress
         self.settings = job.config.train
+
+    @property
+    def has_loss(self) -> bool:
+        """False if all steps are in closed form."""
+        return True
 
     @abstractmethod
     def state(self) -> State: ...
@@ -131,7 +137,7 @@ class Loop(ABC):
             raise Diverged(position.epoch)
         position.loss, position.rows = position.loss + loss, position.rows + int(all_rows)
         position.seconds += time.perf_counter() - began
-        if now >= self._curve_due:
+        if now >= self._curve_due and self.has_loss:
             self._curve_due = now + SECONDS_BETWEEN_CURVE_POINTS
             self.progress.curves(self._steps_taken(), {"train/recent_loss": loss / steps})
         if due or stop:
@@ -149,8 +155,9 @@ class Loop(ABC):
         rows, seconds = position.rows, position.seconds
         for earlier in position.history:
             rows, seconds = rows - earlier["rows"], seconds - earlier["seconds"]
-        entry: dict[str, Any] = {"epoch": epoch, "loss": position.loss / self.steps_in(epoch)}
-        position.history.append(entry := entry | {"rows": rows, "seconds": seconds})
+        loss = position.loss / self.steps_in(epoch) if self.has_loss else None
+        entry: dict[str, Any] = {"epoch": epoch, "loss": loss, "rows": rows, "seconds": seconds}
+        position.history.append(entry)
         judged = self.job.prepared.rows("valid") and (self.settings.epochs > 1 or self.job.trial)
         figure, report = self.validate() if judged else (None, {})
         if report:
@@ -169,10 +176,9 @@ class Loop(ABC):
 
     def _tell(self, entry: dict[str, Any]) -> None:
         points = curve_points(entry)
-        shown = (key for key in ("logloss", "auc", "rmse", "map@100") if f"valid_as_is/{key}" in points)
-        valid = "".join(f", valid {key} {points[f'valid_as_is/{key}']:.4f}" for key in shown)
-        rate = points["train/rows_per_s"]
-        self.progress.note(f"Epoch {entry['epoch']}: loss {entry['loss']:.4f}{valid}, {rate:,.0f} rows/s")
+        names = {"train/loss": "loss"} | {f"valid_as_is/{key}": f"valid {key}" for key in _SHOWN}
+        figures = "".join(f"{name} {points[key]:.4f}, " for key, name in names.items() if key in points)
+        self.progress.note(f"Epoch {entry['epoch']}: {figures}{points['train/rows_per_s']:,.0f} rows/s")
         self.progress.curves(self._steps_taken(), points)
         if self.position.kept_figure is not None:
             self.progress.judged(entry["epoch"], self.position.kept_figure, self.position.seconds)
@@ -183,9 +189,9 @@ class Loop(ABC):
 
 def curve_points(entry: dict[str, Any]) -> dict[str, float]:
     """Of one epoch of the history."""
-    return {"train/loss": entry["loss"], "train/rows_per_s": entry["rows"] / entry["seconds"]} | {
+    points = {"train/loss": entry["loss"], "train/rows_per_s": entry["rows"] / entry["seconds"]} | {
         f"valid_{name}/{key}": value
         for name, figures in entry.get("valid", {}).items()
         for key, value in figures.items()
-        if isinstance(value, float)
     }
+    return {name: value for name, value in points.items() if isinstance(value, float)}

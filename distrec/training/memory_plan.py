@@ -37,7 +37,7 @@ class MemoryPlan:
     def of(cls, config: Config, prepared: Prepared) -> "MemoryPlan":
         sides = config.entities if config.task == "ranking" else ()
         listed = {side: len(prepared.directory.catalogue(side)) for side in sides}
-        return cls.for_size(config, prepared.layout, prepared.size, listed)
+        return cls.for_size(config, prepared.final.layout, prepared.final.size, listed)
 
     @classmethod
     def for_size(cls, config: Config, layout: Layout, size: Size, listed: dict[str, int]) -> "MemoryPlan":

@@ -27,7 +27,7 @@ class WarmStart:
 
     def __init__(self, config: Config, prepared: Prepared, earlier: Earlier) -> None:
         self._earlier, self._origins = earlier, prepared.origins()
-        self._state = f"{earlier.handover}/{STATE}"
+        self._state = earlier.checkpoint or f"{earlier.handover}/{STATE}"
         with reading_bundle(earlier.path):
             self._layout = load_layout(f"{earlier.model}/encoder")
             self._saved = safetensors.torch.load(storage.read_bytes(f"{self._state}/{REPLICATED}"))
@@ -67,10 +67,13 @@ class WarmStart:
         origins = self._origins[before.index][part.start :][: len(part.rows)]
         if not before.large:
             return self._fill_from_replicated(part, before, origins)
-        rows = f"{self._earlier.model}/{TABLES}/{before.index}.npy"
+        parts, joined = (
+            f"{self._state}/{TABLES}/{before.index}",
+            f"{self._earlier.model}/{TABLES}/{before.index}.npy",
+        )
+        rows = f"{parts}/rows" if self._earlier.checkpoint else joined
         gather_rows(part.rows, np.where(origins, np.abs(origins), -1), before.size, rows)
-        squares = f"{self._state}/{TABLES}/{before.index}/squares"
-        gather_rows(part.squares, np.where(origins > 0, origins, -1), before.size, squares)
+        gather_rows(part.squares, np.where(origins > 0, origins, -1), before.size, f"{parts}/squares")
 
     def _fill_from_replicated(self, part: Part, before: Field, origins: np.ndarray) -> None:
         """A field that has outgrown the replicated table takes its rows along."""

@@ -3,20 +3,24 @@
 import math
 import tempfile
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from distrec import storage
 from distrec.config import Config
+from distrec.config.inputs import Context
 from distrec.data.dialect import Dialect
 from distrec.data.files import require_columns
 from distrec.data.sources import id_columns, target_columns
+from distrec.data.survey import Survey
+from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.evaluation.verdict import judge
 from distrec.inference.bundle import load
 from distrec.progress import show_progress
 from distrec.workflows.compare_rankings import sum_rankings
 from distrec.workflows.compare_rows import sum_rows
-from distrec.workflows.evaluate import refuse_exclusions
+from distrec.workflows.evaluate import has_learnt, refuse_exclusions
 from distrec.workflows.predict import files_to_score
 from distrec.workflows.recommend import Paths, files_with
 
@@ -57,10 +61,30 @@ def compare(
     with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
         if _weighing(config) != _weighing(other):
             progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
+        # A config that names both runs' columns, only for reading them.
+        both = config.model_copy(
+            update={"context": Context(features=other.features | config.context.features)}
+        )
+        survey = Survey(both, {"test": files}, folder, map_in_threads, progress)
+        # Each run reads the rows in its own way.
+        surveys = [
+            replace(
+                survey,
+                config=model.config.model_copy(update={"data": config.data}),
+                folder=f"{folder}/{place}",
+            )
+            for place, model in enumerate(models)
+        ]
+        for model, rows in zip(models, surveys, strict=True):
+            if has_learnt(model, rows):
+                raise InputError(
+                    f"These rows repeat those of the data.train of {model.folder}, and would flatter it. "
+                    "Give rows that neither run was trained on."
+                )
         if config.task == "ranking":
             seen = files_with(config, exclude, id_columns(config), dialect)
-            return judge(sum_rankings(models, files, seen, folder, progress), tolerance)
-        return judge(sum_rows(models, files, folder, progress), tolerance)
+            return judge(sum_rankings(models, surveys, seen), tolerance)
+        return judge(sum_rows(models, survey), tolerance)
 
 
 def _check_comparable(config: Config, other: Config) -> None:

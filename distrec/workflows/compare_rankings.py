@@ -20,7 +20,6 @@ from distrec.evaluation.verdict import Slices
 from distrec.inference.factorised import FactorisedModel
 from distrec.inference.recommender import Recommender
 from distrec.inference.request import Request
-from distrec.progress import Progress
 from distrec.workflows.recommend import rows_of
 
 
@@ -52,17 +51,11 @@ class _Rival:
         return np.append(self.items[offered], -1)[best]
 
 
-def sum_rankings(
-    models: Sequence[FactorisedModel], files: list[File], exclude: list[File], folder: str, progress: Progress
-) -> Slices:
+def sum_rankings(models: Sequence[FactorisedModel], surveys: list[Survey], exclude: list[File]) -> Slices:
     config, ids = models[0].config, id_columns(models[0].config)
     request = Request.of(config, 1, rows_of(config, exclude, ids), [], None)
-    # Each run reads the users' features in its own way. The pairs are the same in both directories.
-    directories = []
-    for place, model in enumerate(models):
-        own = model.config.model_copy(update={"data": config.data})
-        survey = Survey(own, {"test": files}, f"{folder}/{place}", map_in_threads, progress)
-        directories.append(write_directory(survey, {}, {}))
+    # The users' features can differ between the directories, but the pairs are the same.
+    directories, progress = [write_directory(survey, {}, {}) for survey in surveys], surveys[0].progress
     users, logged = directories[0].catalogue("user"), directories[0].catalogue("item").keys
     items = np.unique(np.concatenate([logged, *(model.catalogues["item"].keys for model in models)]))
     rivals = [_Rival(*own, items, request) for own in zip(models, directories, strict=True)]

@@ -5,32 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from distrec.config.inputs import Context
-from distrec.data.files import File
 from distrec.data.reading import map_piece
 from distrec.data.records import lots_of
 from distrec.data.sources import input_columns, target_columns
 from distrec.data.survey import Survey
 from distrec.data.targets import read_labels, read_weights
-from distrec.data.tasks import map_in_threads
 from distrec.evaluation.grouped import GroupedRows, groups_of
 from distrec.evaluation.scenarios import SCENARIOS, with_gaps
 from distrec.evaluation.verdict import Slices
 from distrec.features.layout import UNKNOWN, Layout
 from distrec.features.values import read_values
 from distrec.inference.pointwise import PointwiseModel
-from distrec.progress import Progress
 from distrec.workflows.evaluate import share_of_negatives
 
 NEW = ("new_user", "new_item")
 
 
-def sum_rows(models: Sequence[PointwiseModel], files: list[File], folder: str, progress: Progress) -> Slices:
+def sum_rows(models: Sequence[PointwiseModel], survey: Survey) -> Slices:
     config, shared = models[0].config, _shared_layout([model.encoder.layout for model in models])
-    # A config that names both runs' columns, only for reading them.
-    context = Context(features=models[1].config.features | config.context.features)
-    both = config.model_copy(update={"context": context})
-    survey = Survey(both, {"test": files}, folder, map_in_threads, progress)
+    both, progress = survey.config, survey.progress
     negatives = share_of_negatives(config, progress)
     slices = {name: [GroupedRows(config.task) for _ in models] for name in (*SCENARIOS, *NEW)}
 

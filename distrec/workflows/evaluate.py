@@ -10,9 +10,11 @@ from distrec import storage
 from distrec.config import Config
 from distrec.data.cataloguing import write_directory
 from distrec.data.dialect import Dialect
-from distrec.data.encoding import write_shards
+from distrec.data.encoding import EARLIER_TEST, write_shards
 from distrec.data.files import require_columns
+from distrec.data.learnt import Learnt
 from distrec.data.pairs import read_pairs
+from distrec.data.prepared import Prepared
 from distrec.data.sources import id_columns, target_columns
 from distrec.data.survey import Survey
 from distrec.data.tasks import map_in_threads
@@ -20,11 +22,13 @@ from distrec.errors import InputError
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.evaluation.metrics import Figures
 from distrec.evaluation.ranking import RankingMetrics, Trial
+from distrec.evaluation.scenarios import SCENARIOS
 from distrec.inference.bundle import load
 from distrec.inference.factorised import FactorisedModel
 from distrec.inference.pointwise import PointwiseModel
 from distrec.inference.recommender import Recommender
 from distrec.inference.request import Request
+from distrec.inference.trained import TrainedModel, reading_bundle
 from distrec.progress import Progress, show_progress
 from distrec.workers import Workers
 from distrec.workflows.predict import files_to_score
@@ -56,6 +60,10 @@ def evaluate(
     refuse_exclusions(config, exclude)
     with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
         survey = Survey(config, {"test": files}, folder, map_in_threads, progress)
+        if has_learnt(model, survey):
+            progress.note(
+                "These rows repeat those of the run's data.train, so the figures flatter the model."
+            )
         if isinstance(model, PointwiseModel):
             return _judge_rows(model, survey)
         assert isinstance(model, FactorisedModel)
@@ -63,6 +71,26 @@ def evaluate(
             config, files_with(config, exclude, id_columns(config), dialect), id_columns(config)
         )
         return _judge_pairs(model, survey, Recommender(model, Request.of(config, 1, left_out, [], None)))
+
+
+def has_learnt(model: TrainedModel, survey: Survey) -> bool:
+    """Whether the model was trained on the surveyed test rows."""
+    with reading_bundle(model.folder):
+        learnt = Learnt.load(model.folder)
+    return any(learnt.runs_of(survey.files["test"])) or learnt.has_rows(model.config, survey.sketches["test"])
+
+
+def earlier_figures(config: Config, prepared: Prepared, progress: Progress) -> dict[str, Figures] | None:
+    """Those of the model that a warm start goes on from, on the warm start's own test rows."""
+    if not (prepared.earlier and (shards := prepared.parts.get(EARLIER_TEST))):
+        return None
+    model = load(prepared.earlier.path)
+    assert isinstance(model, PointwiseModel)
+    prepared.earlier.check_unchanged()
+    progress.stage("Scoring with the earlier model", len(shards))
+    return evaluate_shards(
+        model.scorer, model.encoder.layout, config.task, shards, Workers(), progress, SCENARIOS
+    )
 
 
 def share_of_negatives(config: Config, progress: Progress) -> float:

@@ -13,10 +13,11 @@ from distrec.data.sources import Sources
 from distrec.errors import Diverged, InputError
 from distrec.hashing import seed_of
 from distrec.inference.bundle import MANIFEST, write_bundle
-from distrec.training.checkpoints import LATEST, TRIALS, latest_position
+from distrec.training.checkpoints import LATEST, TRIALS
 from distrec.training.defaults import resolve
 from distrec.training.handing_over import write_handover
 from distrec.training.job import Job
+from distrec.training.refit import last_job
 
 RECORD, CURVES = "run.json", "tensorboard"
 _MARK: dict[str, Any] = {"written_by": "distrec"}
@@ -42,7 +43,12 @@ def shaping_digest(config: Config, sources: Sources) -> str:
     """Names all that the prepared shards depend on."""
     shaping = config.model_dump(include={"task", "data", "user", "item", "context", "crosses"})
     return _digest(
-        PREPARED_VERSION, sources.versions, shaping, config.model.track_records, config.train.forget_after
+        PREPARED_VERSION,
+        sources.versions,
+        shaping,
+        config.model.track_records,
+        config.train.forget_after,
+        config.train.refit,
     )
 
 
@@ -137,15 +143,16 @@ class RunFolder:
 
         `base` is what `training` gave. In a sweep, `job` is the winning trial's.
         """
-        staged, position, curves = f"{self.checkpoints}/model", latest_position(job.folder), self.curves
+        staged, (last, position), curves = f"{self.checkpoints}/model", last_job(job), self.curves
         assert position
         self._claim.confirm()
         storage.remove(staged)
-        write_bundle(job.config, job.prepared, f"{job.folder}/{position.best}", staged)
+        write_bundle(job.config, last.prepared, f"{last.folder}/{position.best}", staged)
+        storage.copy(f"{job.prepared.folder}/learnt.safetensors", f"{staged}/learnt.safetensors")
         storage.flush_to_disk(staged)
         storage.remove(handover := f"{self.checkpoints}/{HANDOVER}")
         if job.config.task != "ranking":
-            write_handover(job, position, handover)
+            write_handover(last, position, handover)
             storage.flush_to_disk(handover)
         self._claim.confirm()
         for name in ("metrics.json", *(SWEEP_FILES if _is_sweep(_read_record(self.path)) else ())):

@@ -17,6 +17,7 @@ from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.job import Job
 from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
+from distrec.workflows.evaluate import earlier_figures
 from distrec.workflows.run_folder import RunFolder
 from distrec.workflows.timing import STARTING, time_spent
 from distrec.workflows.watching import watching
@@ -79,6 +80,8 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
                 searching, clock = clock.laps(), Stopwatch(progress, STARTING)
                 with watching(choice.job.config, run.curves, run.checkpoints, clock) as watch:
                     metrics = watch.metrics = run_job(choice.job, watch) | choice.metrics
+                    if figures := earlier_figures(config, prepared, progress):
+                        metrics["warm_start"]["earlier_test"] = figures
                     for entry in metrics["train"]["history"] if search else ():  # Trials draw no curves.
                         watch.curves(entry["epoch"], curve_points(entry))
                     metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}

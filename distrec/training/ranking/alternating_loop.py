@@ -51,6 +51,10 @@ class AlternatingLoop(Loop):
     def state(self) -> State:
         return self.users.state().under("user") | self.items.state().under("item")
 
+    @property
+    def has_loss(self) -> bool:
+        return any(side.learner for side in self.sides)
+
     def steps_in(self, epoch: int) -> int:
         return sum(1 for _ in self._moves(epoch))
 
@@ -76,9 +80,13 @@ class AlternatingLoop(Loop):
             side.place(side.new)
         new_items, average_user = self.items.all_factors[self.items.new.start :], self.users.prior.mean.cpu()
         scales = NEW_ITEM_SCALES if self.items.foreseen > self.items.new.start else NEW_ITEM_SCALES[:1]
-        scale = self._best_of(scales, new_items, lambda placed, scale: placed * scale)
+        given = self.job.config.model
+        scale = self._best_of(given.new_item_scale, scales, new_items, lambda placed, scale: placed * scale)
         popularity = self._best_of(
-            POPULARITIES, self.users.all_factors, lambda own, it: own + it * average_user
+            given.popularity,
+            POPULARITIES,
+            self.users.all_factors,
+            lambda users, lift: users + lift * average_user,
         )
         self._lift = (popularity * average_user).numpy()
         if self.workers.rank == 0:
@@ -92,24 +100,35 @@ class AlternatingLoop(Loop):
 
     def evaluate(self, part: str, quick: bool = False) -> Report:
         self.progress.stage(f"Ranking for {part} users", 1)
-        return judge(self.directory, part, self.users, self.items, self.workers, quick)
+        report = judge(self.directory, part, self.users, self.items, self.workers, quick)
+        if not (quick or report["as_is"]["rows"]):
+            self.progress.note(
+                f"All {self.directory.pairs[part]:,} {part} pairs repeat earlier ones. Those are never "
+                "recommended again, so this part has no figures."
+            )
+        return report
 
     def _moves(self, epoch: int) -> Iterator[Move]:
         steps = self.settings.steps
         if epoch == 1:
-            for side in self.sides:
-                yield from (partial(side.step, step) for step in range(side.pretraining_stages * steps))
-            # The encoders have not met the factors yet, so these sweeps do without their pull.
-            yield from [partial(self._sweep, with_prior=False)] * FIRST_SWEEPS
+            yield from self._first_moves()
         for side in self.sides:
             yield side.follow_factors
             first = (side.pretraining_stages + epoch - 1) * steps
             yield from (partial(side.step, first + step) for step in range(steps if side.learner else 0))
-        yield from (
-            [self._read_off]
-            if isinstance(self.items.prior, Columns)
-            else [self._sweep] * self.settings.sweeps
-        )
+        yield from self._factor_moves()
+
+    def _first_moves(self) -> Iterator[Move]:
+        for side in self.sides:
+            steps = side.pretraining_stages * self.settings.steps
+            yield from (partial(side.step, step) for step in range(steps))
+        # The encoders have not met the factors yet, so these sweeps do without their pull.
+        yield from [partial(self._sweep, with_prior=False)] * FIRST_SWEEPS
+
+    def _factor_moves(self) -> list[Move]:
+        if isinstance(self.items.prior, Columns):
+            return [self._read_off]
+        return [self._sweep] * self.settings.sweeps
 
     def _sweep(self, with_prior: bool = True) -> None:
         for side, other in ((self.items, self.users), (self.users, self.items)):
@@ -127,8 +146,13 @@ class AlternatingLoop(Loop):
         self.users.factors[share.start : share.stop] = rows[:-1, : self.job.config.model.dim]
         self.workers.exchange(self.users.factors, self.users.trained)
 
-    def _best_of(self, choices: tuple[float, ...], factors: torch.Tensor, change: Callable) -> float:
+    def _best_of(
+        self, given: float | None, choices: tuple[float, ...], factors: torch.Tensor, change: Callable
+    ) -> float:
         """Apply the choice that validation likes best. The first changes nothing, and wins if it is close."""
+        if given is not None:
+            factors.copy_(change(factors, given))
+            return given
         # Held-out entities make up all of such a part, but only some of what the model will meet.
         typical = self.job.config.data.holdout == "rows" or "valid" not in self.directory.cut_parts
         if not (self.directory.pairs["valid"] and typical and choices[1:]):
