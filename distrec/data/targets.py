@@ -1,6 +1,7 @@
 """Labels, weights and times: reading them, and finding the wrong ones before any work is done."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,29 +9,38 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
+from distrec.data.magnitudes import Magnitudes
 from distrec.errors import InputError
-from distrec.features.columns import Column, as_numbers, as_times, naming, scaled_times
+from distrec.features.columns import as_numbers, as_times, naming, scaled_times
 from distrec.features.times import LATEST
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+LABEL_CURES = {
+    "click": "A click label is 0 or 1: write 1 for the outcome to predict, and 0 for all others.",
+    "rating": "A rating is one plain number in each row, such as 4.5.",
+    "ranking": "Write 1 for the rows to learn from and 0 for the others, or leave data.label out to use all.",
+}
 
 
 def read_labels(config: Config, rows: pa.Table) -> np.ndarray:
-    return _read(as_numbers, rows, config.data.label) if config.data.label else np.ones(rows.num_rows)
+    return _read_numbers(rows, config.data.label, LABEL_CURES[config.task])
 
 
 def read_weights(config: Config, rows: pa.Table) -> np.ndarray:
-    return _read(as_numbers, rows, config.data.weight) if config.data.weight else np.ones(rows.num_rows)
+    return _read_numbers(rows, config.data.weight, "A weight is one plain number in each row, such as 0.5.")
 
 
 def read_times(config: Config, rows: pa.Table) -> np.ndarray:
     assert config.data.time
-    return _read(as_times, rows, config.data.time)
+    with naming(f"column {config.data.time!r}"):
+        return as_times(rows[config.data.time])
 
 
-def _read(reader: Callable[[Column], np.ndarray], rows: pa.Table, name: str) -> np.ndarray:
+def _read_numbers(rows: pa.Table, name: str | None, cure: str) -> np.ndarray:
+    if not name:
+        return np.ones(rows.num_rows)
     with naming(f"column {name!r}"):
-        return reader(rows[name])
+        return as_numbers(rows[name], cure)
 
 
 @dataclass
@@ -47,6 +57,8 @@ class Faults:
         self._by_rule: dict[str, _Fault] = {}
         self._time_forms: dict[str, tuple[float, int]] = {}
         """For each form that a time had, one such number and its row."""
+        self._magnitudes: dict[str, Magnitudes] = {}
+        """Of the ratings and the weights, by what a message calls them."""
 
     def check_targets(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> None:
         labels, weights = read_labels(config, rows), read_weights(config, rows)
@@ -56,7 +68,17 @@ class Faults:
             rule, right = "a finite number", np.abs(labels) <= LARGEST_FLOAT32
         self.check(f"The label {config.data.label!r} must be {rule}", labels, right, numbers)
         rule = f"The weight {config.data.weight!r} must be a finite number, zero or more"
-        self.check(rule, weights, (weights >= 0) & (weights <= LARGEST_FLOAT32), numbers)
+        right_weights = (weights >= 0) & (weights <= LARGEST_FLOAT32)
+        self.check(rule, weights, right_weights, numbers)
+        if not (right.all() and right_weights.all()):
+            return
+        if config.task == "rating" and config.data.label:
+            found = self._magnitudes.setdefault(f"The label {config.data.label!r}", Magnitudes(squared=True))
+            found.add(labels * (weights > 0), numbers)
+        if config.data.weight:
+            # Ranking takes the weights' logarithm, and so bears far larger ones.
+            fresh = Magnitudes(harmful_ratio=1000) if config.task == "ranking" else Magnitudes()
+            self._magnitudes.setdefault(f"The weight {config.data.weight!r}", fresh).add(weights, numbers)
 
     def check_times(self, config: Config, rows: pa.Table, numbers: np.ndarray) -> None:
         with naming(f"column {config.data.time!r}"):
@@ -74,9 +96,25 @@ class Faults:
             self._add(rule, _Fault(len(wrong), values[wrong[0]], int(numbers[wrong[0]])))
 
     def merge(self, other: Self) -> None:
-        self._time_forms = other._time_forms | self._time_forms
+        self.merge_time_forms(other)
         for rule, fault in other._by_rule.items():
             self._add(rule, fault)
+        for subject, magnitudes in other._magnitudes.items():
+            if subject in self._magnitudes:
+                self._magnitudes[subject].merge(magnitudes)
+            else:
+                self._magnitudes[subject] = deepcopy(magnitudes)
+
+    def merge_time_forms(self, other: Self) -> None:
+        self._time_forms = other._time_forms | self._time_forms
+
+    def finds_wild(self, other: Self) -> bool:
+        """Whether another's values would be wild among these, which have none that is."""
+        both = deepcopy(self)
+        both.merge(other)
+        return any(
+            it.wild() and not self._magnitudes.get(name, it).wild() for name, it in both._magnitudes.items()
+        )
 
     def raise_any(self, place_of_row: Callable[[int], str]) -> None:
         for rule, fault in self._by_rule.items():
@@ -86,6 +124,15 @@ class Faults:
                 f"{rule}, but {count} not. The first is {value}, in {place_of_row(fault.example_row)}. "
                 "Correct or drop those rows."
             )
+
+        for subject, magnitudes in self._magnitudes.items():
+            if wild := magnitudes.wild():
+                more = f", and as wild in {wild.rows - 1:,} more" if wild.rows > 1 else ""
+                raise InputError(
+                    f"{subject} is {wild.first:g} in {place_of_row(wild.first_row)}{more}. All others are "
+                    f"within {wild.bound:g} of zero, and would count for nothing beside it. Correct, cap or "
+                    "drop such rows."
+                )
 
         # Dates were brought to seconds and counts were not, which would change the order of these.
         for forms in (("day", "count"), ("finer", "huge")):

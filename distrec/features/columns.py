@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from distrec.errors import InputError
-from distrec.features.keys import MISSING, KeyIndex, text_keys
+from distrec.features.keys import MISSING, KeyIndex, is_ascii, text_keys
 from distrec.features.nesting import (
     dense_vectors,
     inner_fields,
@@ -29,6 +29,16 @@ from distrec.features.typed_lists import split_cells
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>", "nan", "nat"]
+# What a spreadsheet shows for a formula that failed, in any language, or for a column too narrow.
+_ERROR_CELL = r"^(#.*[!?]|#+|#N/?[ADV]|#GETTING_DATA|Err:\d{3})$"
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+_NUMBERS_OR_TIMES = "numbers, or ISO times such as 2027-01-31 18:00:00"
+_NUMBER_CURE = (
+    "Write plain numbers such as 1234.5, and an empty cell for none; or give it the kind `category`."
+)
+_TIME_CURE = "Write every time in one of those ways."
+_LISTS_OF_LISTS = "holds lists of lists. Join each row's inner lists into one list."
+_VECTOR_CURE = "Write plain numbers such as 0.25; or, for a list of names, give it the kind `set`."
 _BETWEEN_WORDS = r"[^\p{L}\p{N}\p{M}]+"
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 _ANSWERS = {"true": 1, "false": 0, "t": 1, "f": 0, "yes": 1, "no": 0, "y": 1, "n": 0}
@@ -45,12 +55,14 @@ def naming(place: str) -> Iterator[None]:
         raise InputError(f"{place} cannot be read: {error}.") from None
 
 
-def as_ids(column: Column) -> np.ndarray:
+def as_ids(
+    column: Column, cure_for_lists: str = "A list needs the kind `set`, `sequence` or `vector`."
+) -> np.ndarray:
     """An int64 key for each value."""
     values = plain_values(column)
     if types.is_signed_integer(values.type):
         return _filled(values, np.int64(MISSING))
-    _refuse_nested(values.type, "A list needs the kind `set`, `sequence` or `vector`.")
+    _refuse_nested(values.type, cure_for_lists)
     if types.is_decimal(values.type) or types.is_timestamp(values.type):
         with suppress(pa.ArrowInvalid):  # Their text would otherwise depend on the type's precision and zone.
             values = values.cast(pa.int64() if types.is_decimal(values.type) else pa.timestamp("s"))
@@ -68,7 +80,7 @@ def as_ids(column: Column) -> np.ndarray:
     )
 
 
-def as_categories(column: Column) -> np.ndarray:
+def as_categories(column: Column, normalize: bool = True) -> np.ndarray:
     """As `as_ids`, but spaces around text do not count, and true and false are booleans."""
     values = plain_values(column)
     if types.is_primitive(values.type):
@@ -78,9 +90,18 @@ def as_categories(column: Column) -> np.ndarray:
             values = values.cast(pa.large_string())
     if not _is_text(values.type):
         return as_ids(values)
-    keys = text_keys(values, trimmed=True)
+    keys = text_keys(_in_one_form(values) if normalize else values, trimmed=True)
     spellings = _truth_keys().find(keys)
     return np.where(spellings < 0, keys, spellings % 2)
+
+
+def _in_one_form(values: pa.Array) -> pa.Array:
+    """Text in Unicode's NFKD, which has one way to write each letter and turns all spaces into plain ones."""
+    if _is_text(values.type) and not is_ascii(values):
+        with suppress(pa.ArrowInvalid):  # Bytes that are no UTF-8 have no forms.
+            distinct = values.dictionary_encode()
+            return pc.utf8_normalize(distinct.dictionary, "NFKD").take(distinct.indices)
+    return values
 
 
 @cache
@@ -88,22 +109,23 @@ def _truth_keys() -> KeyIndex:
     return KeyIndex(text_keys(pa.array(["false", "true", "False", "True", "FALSE", "TRUE"])))
 
 
-def as_lists(column: Column, separator: str | None) -> pa.LargeListArray:
+def as_lists(column: Column, separator: str | None, normalize: bool = True) -> pa.LargeListArray:
     """A list of keys for each row; null where the list is missing."""
     values = plain_values(column)
     if _is_text(values.type) or _is_binary(values.type) or is_list(values.type):
-        return read_members(_split(values, separator), as_categories)
+        return read_members(_split(values, separator), lambda members: as_categories(members, normalize))
     # A file in which no cell has two members is often typed as single values.
-    keys = as_categories(values)
+    keys = as_categories(values, normalize)
     given = keys != MISSING
     return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(given)), keys[given], mask=pa.array(~given))
 
 
-def as_words(column: Column) -> pa.LargeListArray:
+def as_words(column: Column, normalize: bool = True) -> pa.LargeListArray:
     """The keys of each text's words, in lower case. In scripts without spaces, each character is a word."""
     values = plain_values(column)
     if is_list(values.type):
-        return read_members(values, as_ids)
+        words = _flat(values)
+        return read_members(words, lambda it: as_ids(_in_one_form(plain_values(it)) if normalize else it))
     _refuse_nested(values.type, "It must hold text.")
     texts = values.cast(pa.large_string()).dictionary_encode()  # A log repeats each title many times.
     plain = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(texts.dictionary), "NFKC"))
@@ -121,17 +143,22 @@ def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
     if not (_is_text(values.type) or _is_binary(values.type) or is_list(values.type)):
         _refuse_nested(values.type, "It must hold lists of numbers.")
         raise InputError(f"must hold lists of numbers, not {values.type}.")
-    return read_members(_split(values, separator), lambda it: pa.array(as_numbers(it)).cast(pa.float32()))
+    return read_members(
+        _split(values, separator), lambda it: pa.array(as_numbers(it, _VECTOR_CURE)).cast(pa.float32())
+    )
 
 
-def as_numbers(column: Column) -> np.ndarray:
-    """A float64 for each value, and NaN where there is none. Times count in seconds."""
+def as_numbers(column: Column, cure: str | None = None) -> np.ndarray:
+    """A float64 for each value, and NaN where there is none. Times count in seconds.
+
+    `cure` says what to do about other values, unless the column is a feature.
+    """
     values = plain_values(column)
     if types.is_signed_integer(values.type) or types.is_floating(values.type):
         return _filled(values, np.float64("nan"))
     if _is_text(values.type) or _is_binary(values.type):
-        values = _typed(values)
-    _refuse_nested(values.type, "It must hold numbers; a list of them needs the kind `vector`.")
+        values = _typed(values, "numbers", cure) if cure else _typed(values, _NUMBERS_OR_TIMES, _NUMBER_CURE)
+    _refuse_nested(values.type, cure or "It must hold numbers; a list of them needs the kind `vector`.")
     if types.is_timestamp(values.type) or types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
     if types.is_duration(values.type):
@@ -152,8 +179,9 @@ def as_times(column: Column) -> np.ndarray:
 def scaled_times(column: Column) -> Scaled:
     values = plain_values(column)
     if _is_text(values.type) or _is_binary(values.type):
-        values = _typed(values)
-    return Scaled(as_numbers(values)) if types.is_temporal(values.type) else in_seconds(as_numbers(values))
+        values = _typed(values, _NUMBERS_OR_TIMES, _TIME_CURE)
+    numbers = as_numbers(values, "A row has one time.")
+    return Scaled(numbers) if types.is_temporal(values.type) else in_seconds(numbers)
 
 
 def plain_values(column: Column) -> pa.Array:
@@ -174,9 +202,8 @@ def plain_values(column: Column) -> pa.Array:
 
 def picked(rows: pa.Table, names: list[str], places: np.ndarray) -> pa.Table:
     """Some rows, with those of the named columns that the table has."""
-    return pa.table(
-        {name: plain_values(rows[name]).take(places) for name in names if name in rows.column_names}
-    )
+    given = set(rows.column_names)
+    return pa.table({name: plain_values(rows[name]).take(places) for name in names if name in given})
 
 
 def _filled(values: pa.Array, missing: np.generic) -> np.ndarray:
@@ -193,13 +220,21 @@ def _filled(values: pa.Array, missing: np.generic) -> np.ndarray:
 
 
 def _split(values: pa.Array, separator: str | None) -> pa.Array:
-    return values if is_list(values.type) else split_cells(values, separator)
+    return _flat(values) if is_list(values.type) else split_cells(values, separator)
 
 
-def _typed(text: pa.Array) -> pa.Array:
+def _flat(lists: pa.Array) -> pa.Array:
+    if is_list(lists.type.value_type) and not any(inner_fields(lists.type)):
+        raise InputError(_LISTS_OF_LISTS)
+    return lists
+
+
+def _typed(text: pa.Array, wanted: str, cure: str) -> pa.Array:
     """Text as the numbers, truth values or times that it spells."""
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
     text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_NO_NUMBER)), None, text)
+    if pc.any(pc.or_(pc.starts_with(text, "#"), pc.starts_with(text, "Err:"))).as_py():
+        text = pc.if_else(pc.match_substring_regex(text, _ERROR_CELL), None, text)
     first = text.drop_null()[:1]
     if pc.any(pc.match_substring_regex(first, ISO_TIME)).as_py():
         if (times := iso_timestamps(text)) is not None:
@@ -208,10 +243,13 @@ def _typed(text: pa.Array) -> pa.Array:
         raise InputError(f"holds {other!r} among ISO times such as {first[0]}. Write them all alike.")
     truths = pc.index_in(pc.ascii_lower(text), pa.array([*_ANSWERS]))
     spelt = pa.array(map(str, _ANSWERS.values()), text.type).take(truths)
+    text = pc.coalesce(spelt, text)
     try:
-        return pc.coalesce(spelt, text).cast(pa.float64())
-    except pa.ArrowInvalid as error:
-        raise InputError(f"must hold numbers, or ISO times such as 2027-01-31 18:00:00. {error}.") from None
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        others = text.filter(pc.invert(pc.match_substring_regex(text, _NUMBER))).unique()[:2]
+        shown = " and ".join(repr(it[:40]) for it in others.to_pylist())
+        raise InputError(f"must hold {wanted}, but has text such as {shown}. {cure}") from None
 
 
 def _refuse_nested(kind: pa.DataType, otherwise: str) -> None:
@@ -221,6 +259,8 @@ def _refuse_nested(kind: pa.DataType, otherwise: str) -> None:
         raise InputError("holds Spark vectors, which need the kind `vector`.")
     if path := next(inner_fields(kind), None):
         raise InputError(f"holds {kind}. Name one field, by adding `.{path[0]}` to the column's name.")
+    if is_list(kind) and is_list(kind.value_type):
+        raise InputError(f"{_LISTS_OF_LISTS} {otherwise}")
     if types.is_nested(kind):
         raise InputError(f"holds {kind}. {otherwise}")
 

@@ -18,18 +18,24 @@ _MINUS, _POINT, _ZERO, _NINE, _SPACE, _TAB, _RETURN = b"-.09 \t\r"
 def text_keys(text: pa.Array, trimmed: bool = False) -> np.ndarray:
     """The keys of a string or binary array, with or without the spaces at its ends. Empty text is missing."""
     text = text if text.type in (pa.string(), pa.large_string()) else text.cast(pa.large_binary())
-    (_, offsets, content), start = text.buffers(), text.offset
-    bounds = np.frombuffer(
-        offsets or bytes(8), np.int32 if text.type == pa.string() else np.int64, start + len(text) + 1
-    )
-    keys = _text_keys(
-        read_only(bounds[start:].astype(np.int64)),
-        read_only(np.frombuffer(content or b"", np.uint8)),
-        trimmed,
-    )
+    bounds, content = _buffers(text)
+    keys = _text_keys(read_only(bounds.astype(np.int64)), read_only(content), trimmed)
     if text.null_count:
         keys[text.is_null().to_numpy(zero_copy_only=False)] = MISSING
     return keys
+
+
+def is_ascii(text: pa.Array) -> bool:
+    """Of a string array. Far quicker than asking it of each value."""
+    bounds, content = _buffers(text)
+    return bool(content[bounds[0] : bounds[-1]].max(initial=0) < 128)
+
+
+def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each value starts and the last one ends, and the bytes."""
+    (_, offsets, content), kind = text.buffers(), np.int32 if text.type == pa.string() else np.int64
+    bounds = np.frombuffer(offsets or bytes(8), kind, text.offset + len(text) + 1)
+    return bounds[text.offset :], np.frombuffer(content or b"", np.uint8)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
