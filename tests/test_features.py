@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -234,3 +235,57 @@ def test_times_keep_their_order_in_any_form():
 def test_a_column_of_another_kind_is_named(kind, value, message):
     with pytest.raises(InputError, match=f"column 'f'.*{message}"):
         fitted({"f": [value]}, {"f": kind})
+
+
+def seconds_between(first_year, last_year, count=2000):
+    return np.random.default_rng(0).integers(
+        first_year - 1970, last_year - 1970, count
+    ) * 365 * 86_400 + 86_400 * (np.arange(count) % 250 + 100)
+
+
+TIME_FORMS = {
+    "timestamps": lambda seconds: pa.array(seconds, pa.timestamp("s")),
+    "text": lambda seconds: pa.array(seconds, pa.timestamp("s")).cast(pa.string()),
+    "milliseconds": lambda seconds: seconds * 10**3,
+    "microseconds": lambda seconds: seconds * 10**6,
+    "nanoseconds": lambda seconds: seconds * 10**9,
+}
+
+
+@pytest.mark.parametrize("years", [(2020, 2027), (1940, 2008)])
+@pytest.mark.parametrize("trained_as", TIME_FORMS)
+def test_a_number_that_holds_times_is_read_in_any_unit(trained_as, years):
+    seconds = seconds_between(*years)
+    seconds = seconds[np.abs(seconds) > 60 * 86_400]
+    encode, _ = fitted({"f": TIME_FORMS[trained_as](seconds)}, {"f": "number"})
+    expected = encode({"f": TIME_FORMS[trained_as](seconds)})[:, 2]
+    assert len(set(expected)) == 16
+    for form in TIME_FORMS.values():
+        assert (encode({"f": form(seconds)})[:, 2] == expected).all()
+
+
+def test_times_in_mixed_units_train_as_one_and_their_markers_stay():
+    seconds = seconds_between(2020, 2027)
+    plain, mixed = (
+        fitted({"f": it}, {"f": "number"})[0] for it in (seconds, seconds * np.tile([1, 1000], 1000))
+    )
+    assert (mixed({"f": seconds}) == plain({"f": seconds})).all()
+    assert plain({"f": [0, -1, 253_402_214_400, None]})[:, 2].tolist() == [1, 1, 16, UNKNOWN]
+
+
+def test_days_are_read_as_times_or_refused():
+    seconds = seconds_between(2020, 2027)
+    days = pc.strftime(TIME_FORMS["timestamps"](seconds), "%Y%m%d").cast(pa.int32())
+    of_times, of_days = (fitted({"f": it}, {"f": "number"})[0] for it in (seconds, days))
+    assert (of_times({"f": days}) == of_times({"f": seconds})).all()
+    with pytest.raises(InputError, match="'f' held times in training"):
+        of_times({"f": seconds // 86_400})
+    with pytest.raises(InputError, match="'f' held days such as"):
+        of_days({"f": seconds})
+
+
+@pytest.mark.parametrize(("median", "sigma"), [(1e9, 2), (1e8, 1), (1e12, 2), (2e7, 0.1)])
+def test_large_numbers_that_are_no_times_keep_their_order(median, sigma):
+    values = np.random.default_rng(0).lognormal(np.log(median), sigma, 2000)
+    encode, _ = fitted({"f": values}, {"f": "number"})
+    assert (np.diff(encode({"f": np.geomspace(1, 1e19, 300)})[:, 2]) >= 0).all()

@@ -106,6 +106,8 @@ class Feature(Section):
     """What separates a list's members where they are typed into one cell."""
     max_length: int = Field(default=128, ge=1, le=4096)
     """The most that is read of one row: a set's first members, a text's first words, a sequence's last."""
+    normalize: bool = True
+    """Whether categories and list members that differ only in Unicode form or kind of space are one."""
 
 
 Features = dict[

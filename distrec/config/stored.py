@@ -11,4 +11,14 @@ _BEFORE_THE_KEY = {"train.refit": False}
 
 
 def stored_config(settings: Mapping[str, Any]) -> Config:
-    return filled(Config.model_validate(settings), _BEFORE_THE_KEY)
+    sides = {
+        side: {**section, "features": {name: _stored_feature(it) for name, it in section["features"].items()}}
+        for side, section in settings.items()
+        if side in ("user", "item", "context")
+    }
+    return filled(Config.model_validate({**settings, **sides}), _BEFORE_THE_KEY)
+
+
+def _stored_feature(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A vocabulary holds hashes, so one that was made from text as it came can only find such text."""
+    return settings if settings["kind"] in ("number", "vector") else {"normalize": False, **settings}

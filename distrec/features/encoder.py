@@ -11,17 +11,17 @@ import safetensors.numpy
 from distrec import storage
 from distrec.config import Config
 from distrec.features.arrow_files import read_arrow, write_arrow
-from distrec.features.buckets import Buckets
+from distrec.features.buckets import stored_buckets
 from distrec.features.columns import naming
 from distrec.features.crosses import cross_codes
 from distrec.features.layout import Field, Layout
-from distrec.features.lists import LIST_KINDS, list_codes
+from distrec.features.lists import LIST_KINDS, Fillers, list_codes
 from distrec.features.track_records import TrackRecord
 from distrec.features.values import SideTable, Values, read_values
 from distrec.features.vectors import Standardiser
 from distrec.features.vocabulary import Vocabulary
 
-_CODINGS = {"number": Buckets, "vector": Standardiser, "record": TrackRecord}
+_CODINGS: dict[str, Callable] = {"number": stored_buckets, "vector": Standardiser, "record": TrackRecord}
 
 LeftOut = Callable[[Field, np.ndarray], np.ndarray]
 """For training rows: from a track record's field and keys, the part of it that each row must not see."""
@@ -32,7 +32,7 @@ class Encoder:
     config: Config
     layout: Layout
     codings: dict[str, Any]
-    """What was fitted for each field but the crosses: a Vocabulary, or the kind's class in _CODINGS."""
+    """What was fitted for each field but the crosses: a Vocabulary, or what _CODINGS makes for the kind."""
     side_tables: dict[str, SideTable]
 
     def __post_init__(self) -> None:
@@ -44,6 +44,10 @@ class Encoder:
     def stored_columns(self) -> set[str]:
         """The features that rows need not bring, because a side table has them."""
         return {name for side in self.side_tables.values() for name in side.table.column_names[1:]}
+
+    @property
+    def fillers(self) -> Fillers:
+        return {name: it.fillers for name, it in self.codings.items() if getattr(it, "fillers", None)}
 
     def of_side(self, side: str) -> "Encoder":
         """An encoder of one side's ID and features alone."""
@@ -68,7 +72,8 @@ class Encoder:
                 with naming(f"column {field.name!r}"):
                     own = coding.codes(values[field.name])
             else:
-                codes[:, field.start] = coding.codes(values[field.name])
+                with naming(f"column {field.name!r}"):
+                    codes[:, field.start] = coding.codes(values[field.name])
                 continue
             codes[:, field.slots] = own
         return codes

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, Self
 
@@ -14,8 +15,9 @@ from distrec.features.columns import naming
 from distrec.features.crosses import cross_size
 from distrec.features.encoder import Encoder
 from distrec.features.keys import MISSING
-from distrec.features.layout import Layout
-from distrec.features.lists import LIST_KINDS, members
+from distrec.features.layout import Layout, NewField
+from distrec.features.lists import LIST_KINDS, Fillers, members
+from distrec.features.padding import ListSample
 from distrec.features.selection import choose_crosses
 from distrec.features.values import SideTable, Values
 from distrec.features.vectors import Moments
@@ -25,14 +27,15 @@ MAX_CROSS_WIDTH = 1024
 
 
 class Statistics:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, fillers: Fillers | None = None) -> None:
+        self.config, self.fillers = config, fillers or {}
         self.rows = 0
         self.missing = Counter[str]()
         features = config.features
         self.samples = {name: Sample() for name, it in features.items() if it.kind == "number"}
         self.moments = {name: Moments() for name, it in features.items() if it.kind == "vector"}
         self.longest = {name: 1 for name, it in features.items() if it.kind in LIST_KINDS}
+        self.lists = {name: ListSample() for name in self.longest}
         ids = {name: config.entities[side] for side, name in config.id_fields.items()}
         self.counts = {
             name: Counts(it.min_count, it.max_size)
@@ -43,6 +46,7 @@ class Statistics:
     def add(self, values: dict[str, Values], lots: np.ndarray) -> None:
         """Take in some training rows. `lots` is a random number for each, the same in any process."""
         self.rows += len(lots)
+        features = self.config.features
         for name, own in values.items():
             self.missing[name] += _count_missing(own)
             if name in self.samples:
@@ -51,7 +55,8 @@ class Statistics:
                 with naming(f"column {name!r}"):
                     self.moments[name].add(own)
             elif name in self.longest:
-                rows, keys = members(own, self.config.features[name])
+                rows, keys = members(own, features[name], self.fillers.get(name, ()))
+                self.lists[name].add(own, lots)
                 self.longest[name] = int(np.bincount(rows).max(initial=self.longest[name]))
                 self.counts[name].add(keys)
             else:
@@ -66,6 +71,8 @@ class Statistics:
                 with naming(f"Column {name!r}"):
                     statistic.merge(others[name])
         self.longest = {name: max(length, other.longest[name]) for name, length in self.longest.items()}
+        for name, sample in self.lists.items():
+            sample.merge(other.lists[name])
 
     def encoder(
         self,
@@ -74,11 +81,12 @@ class Statistics:
         earlier: Encoder | None = None,
     ) -> Encoder:
         """An encoder of the IDs and the features, to which derived fields can be added."""
-        config, layout, widths = self.config, Layout(()), dict(self.longest)
+        config, features, widths = self.config, self.config.features, dict(self.longest)
         codings: dict[str, Any] = dict(
             vocabularies or {name: it.vocabulary()[0] for name, it in self.counts.items()}
         )
-        codings |= {name: it.buckets(config.features[name].buckets) for name, it in self.samples.items()}
+        codings |= {name: replace(codings[name], fillers=self.fillers.get(name, [])) for name in self.longest}
+        codings |= {name: it.buckets(features[name].buckets) for name, it in self.samples.items()}
         codings |= {name: moments.standardiser() for name, moments in self.moments.items()}
         if earlier:  # What the model has learnt to read stays as it is.
             before = earlier.codings
@@ -90,12 +98,28 @@ class Statistics:
             codings |= {name: before[name] for name in self.moments if len(before[name].means)}
             widths = {name: max(width, earlier.layout.named(name).width) for name, width in widths.items()}
         widths |= {name: 1 + len(codings[name].means) for name in self.moments}
-        for side, name in config.id_fields.items():
-            layout = layout.plus(name, side, "id", codings[name].size)
-        for side in ("user", "item", "context"):
-            for name, feature in getattr(config, side).features.items():
-                layout = layout.plus(name, side, feature.kind, codings[name].size, widths.get(name, 1))
-        return Encoder(config, layout, codings, side_tables)
+        fields = [NewField(name, side, "id", codings[name].size) for side, name in config.id_fields.items()]
+        fields += [
+            NewField(name, side, feature.kind, codings[name].size, widths.get(name, 1))
+            for side in ("user", "item", "context")
+            for name, feature in getattr(config, side).features.items()
+        ]
+        return Encoder(config, Layout(()).extended(fields), codings, side_tables)
+
+
+def all_fillers(parts: list[Statistics], earlier: Encoder | None = None) -> Fillers:
+    """The fillers that these were counted without, and any more. With more, the rows need counting again.
+
+    What an earlier model has learnt as a member stays one.
+    """
+    fillers = dict(parts[0].fillers)
+    for name in parts[0].lists:
+        keys = np.array([key for part in parts for key in part.lists[name].fillers()], np.int64)
+        if earlier:
+            keys = keys[earlier.codings[name].index.find(keys) < 0]
+        if len(keys):
+            fillers[name] = sorted({*fillers.get(name, ()), *keys.tolist()})
+    return fillers
 
 
 def with_crosses(

@@ -4,9 +4,10 @@ An encoded row is a fixed number of int32 slots. A field takes one slot, or seve
 A field whose value is missing or hidden has UNKNOWN in its first slot and EMPTY in the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,9 +52,24 @@ class Field:
         return slice(self.start, self.start + 1) if self.is_vector else self.slots
 
 
+class NewField(NamedTuple):
+    """A field that has no place in a layout yet."""
+
+    name: str
+    side: str
+    kind: str
+    size: int
+    width: int = 1
+    parents: Sequence[Field] = ()
+
+
 @dataclass(frozen=True)
 class Layout:
     fields: tuple[Field, ...]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
 
     @cached_property
     def field_of_slot(self) -> np.ndarray:
@@ -78,6 +94,16 @@ class Layout:
         return [field for field in self.fields if field.kind == "id"]
 
     @property
+    def logged_ids(self) -> list[Field]:
+        """Without an ID that training never saw, as in a log that has none. That one is always Unknown."""
+        return [field for field in self.ids if field.size > 1]
+
+    @property
+    def content(self) -> list[Field]:
+        """What sampling and the scenarios hide: the user's and item's features, or else the context's."""
+        return self.given("user", "item") or self.given("context")
+
+    @property
     def inputs(self) -> list[Field]:
         """The IDs and all features: every field but the crosses."""
         return [field for field in self.fields if field.side != "cross"]
@@ -91,7 +117,7 @@ class Layout:
         return [field for field in self.features(*sides) if not field.parents]
 
     def named(self, name: str) -> Field:
-        return next(field for field in self.fields if field.name == name)
+        return self._by_name[name]
 
     def parents(self, field: Field) -> list[Field]:
         return [self.fields[index] for index in field.parents]
@@ -100,14 +126,25 @@ class Layout:
         self, name: str, side: str, kind: str, size: int, width: int = 1, parents: Sequence[Field] = ()
     ) -> "Layout":
         """This layout with one more field."""
-        if any(field.name == name for field in self.fields):
-            raise InputError(f"distrec needs the name {name!r} for a field of its own. Rename that column.")
-        large = kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE
-        start, made_of = self.fields[-1].slots.stop if self.fields else 0, tuple(it.index for it in parents)
-        field = Field(
-            name, side, kind, size, large, len(self.fields), start, width, made_of, 1 if large else size
-        )
-        return Layout((*self.fields, field))
+        return self.extended([NewField(name, side, kind, size, width, parents)])
+
+    def extended(self, added: Iterable[NewField]) -> "Layout":
+        """This layout with more fields."""
+        fields, start = dict(self._by_name), self.fields[-1].slots.stop if self.fields else 0
+        for name, side, kind, size, width, parents in added:
+            if name in fields:
+                raise InputError(
+                    f"distrec needs the name {name!r} for a field of its own. Rename that column."
+                )
+            large, made_of = (
+                kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE,
+                tuple(it.index for it in parents),
+            )
+            fields[name] = Field(
+                name, side, kind, size, large, len(fields), start, width, made_of, 1 if large else size
+            )
+            start += width
+        return Layout(tuple(fields.values()))
 
     def following(self, earlier: "Layout") -> "Layout":
         """This layout, such that a model's layers meet its fields as they met the earlier one's."""
@@ -116,11 +153,8 @@ class Layout:
 
     def of_side(self, side: str) -> "Layout":
         """A layout of one side's ID and columns alone."""
-        layout = Layout(())
-        for field in self.fields:
-            if field.side == side and not field.parents:
-                layout = layout.plus(field.name, side, field.kind, field.size, field.width)
-        return layout
+        own = (field for field in self.fields if field.side == side and not field.parents)
+        return Layout(()).extended(NewField(it.name, side, it.kind, it.size, it.width) for it in own)
 
     def hide(self, codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""

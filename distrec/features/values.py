@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TypeAlias
@@ -40,15 +40,15 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
     with naming(f"column {name!r}"):
         match feature.kind:
             case "category":
-                keys = as_categories(column)
+                keys = as_categories(column, feature.normalize)
                 typed = not pa.types.is_primitive(column.type)
                 return _unpadded(keys) if typed and _is_calendar_part(name) else keys
             case "number":
                 return as_numbers(column)
             case "set" | "sequence":
-                return as_lists(column, feature.separator)
+                return as_lists(column, feature.separator, feature.normalize)
             case "text":
-                return as_words(column)
+                return as_words(column, feature.normalize)
             case "vector":
                 return as_vectors(column, feature.separator)
 
@@ -73,7 +73,7 @@ def id_keys(name: str, column: Column) -> np.ndarray:
                     "holds IDs as floats too large to be exact, so they may have been rounded. Write them as "
                     "integers (Int64 in pandas, which allows nulls) or as strings."
                 )
-        return as_ids(column)
+        return as_ids(column, "An ID is one value, so give each member of a list a row of its own.")
 
 
 @dataclass(frozen=True)
@@ -129,10 +129,11 @@ def _first_conflict(side: SideTable) -> int | None:
 
 
 def read_values(
-    config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table, only: Container[str] | None = None
+    config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table, only: Iterable[str] | None = None
 ) -> dict[str, Values]:
     """The IDs and features of the rows. A column of the rows wins over the side table's."""
-    features = {name: it for name, it in config.features.items() if only is None or name in only}
+    wanted = config.features if only is None else set(only)
+    features = {name: it for name, it in config.features.items() if name in wanted}
     ids = config.id_fields
     columns, values = _columns(rows, [*ids.values(), *features]), {}
     for side, entity in config.entities.items():
@@ -163,7 +164,7 @@ def _alike(features: dict[str, Feature], columns: dict[str, Column]) -> Iterable
     groups = defaultdict(list)
     for name, feature in features.items():
         if name in columns and (feature.kind, stored := columns[name].type.id) in _ALWAYS_RIGHT:
-            groups[feature.kind, stored, _is_calendar_part(name)].append(name)
+            groups[feature.kind, feature.normalize, stored, _is_calendar_part(name)].append(name)
     return groups.values()
 
 

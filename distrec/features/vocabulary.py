@@ -27,6 +27,8 @@ class Vocabulary:
     """One row pools the rare values. Past the size limit there are more, chosen by hash."""
     complete: bool
     """False if there were too many keys to list; one that is not listed is then hashed."""
+    fillers: list[int] | None = None
+    """Of a list: the keys that it is padded with. None for other kinds, and for all that format 1 stored."""
 
     @property
     def size(self) -> int:
