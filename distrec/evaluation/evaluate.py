@@ -43,13 +43,19 @@ def evaluate_shards(
         scored = dict(zip(scenarios, scores[:, : len(rows)], strict=True))
         for name in scenarios:
             metrics[name].add(scored[name], labels, weights, rows.users)
-        new_user, new_item = (rows.codes[:, field.start] == UNKNOWN for field in layout.ids)
+        new_user, new_item = new_ids(layout, rows.codes).T
         for name, some in zip(slices, (new_user, new_item, ~(new_user | new_item)), strict=False):
             metrics[name].add(scored["as_is"][some], labels[some], weights[some], rows.users[some])
         progress.reached(min(number * workers.count, len(shards)))
     for counted in metrics.values():
         workers.add_up(torch.from_numpy(counted.sums))
     return {name: counted.figures() for name, counted in metrics.items()}
+
+
+def new_ids(layout: Layout, codes: np.ndarray) -> np.ndarray:
+    """Whether each row's user and its item are new, [rows, 2]. A side with no ID has no new ones."""
+    ids, logged = layout.ids, layout.logged_ids
+    return (codes[:, [field.start for field in ids]] == UNKNOWN) & [field in logged for field in ids]
 
 
 def _score(scorer: Scorer, layout: Layout, rows: Records, scenarios: Collection[str]) -> np.ndarray:

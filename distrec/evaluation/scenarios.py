@@ -13,6 +13,14 @@ from distrec.sampling.masks import Masks
 SCENARIOS = {"as_is": (0.0, 0.0), "cold": (0.3, 0.0), "cold_missing": (0.3, 0.1)}
 # The report follows accuracy through these shares of values hidden.
 MISSING_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+# Hiding each field in turn takes work in the square of their number, so only so many are tried: all of up to
+# 200, and ever fewer of more.
+HIDDEN_TIMES_ALL_FIELDS, FEWEST_HIDDEN_FIELDS = 200 * 200, 16
+
+
+def fields_to_hide(count: int) -> int:
+    """For how many of a model's fields the report measures what their loss costs."""
+    return min(count, max(HIDDEN_TIMES_ALL_FIELDS // max(count, 1), FEWEST_HIDDEN_FIELDS))
 
 
 def scenario_codes(layout: Layout, rows: Records, names: Iterable[str]) -> Iterator[np.ndarray]:
@@ -22,7 +30,7 @@ def scenario_codes(layout: Layout, rows: Records, names: Iterable[str]) -> Itera
 
 def with_gaps(layout: Layout, codes: np.ndarray, lots: np.ndarray, cold: float, missing: float) -> np.ndarray:
     """The codes with these shares of IDs and of values hidden. A larger share hides the same, and more."""
-    groups = {"cold": (layout.ids, cold), "missing": (layout.given("user", "item"), missing)}
+    groups = {"cold": (layout.ids, cold), "missing": (layout.content, missing)}
     hidden = np.zeros((len(codes), len(layout.fields)), bool)
     for purpose, (fields, share) in groups.items():
         if share:

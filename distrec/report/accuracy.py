@@ -16,7 +16,8 @@ def missing_values(run: Run) -> Section | None:
     missing = run.insights.get("missing")
     if not missing or not missing["curves"] or len(shares := missing["shares"]) == 1:
         return None
-    series = {CURVE_NAMES[name]: list(zip(shares, it, strict=True)) for name, it in missing["curves"].items()}
+    names = CURVE_NAMES if run.id_sides else {"as_is": run.metric_name}
+    series = {names[name]: list(zip(shares, it, strict=True)) for name, it in missing["curves"].items()}
     better = "lower" if run.config.task == "rating" else "higher"
     chart = Lines(
         f"{run.metric_name} ({better} is better)", "Feature values missing", run.metric_name, series, "x"
@@ -27,14 +28,15 @@ def missing_values(run: Run) -> Section | None:
         Row(f"{share:.0%}", [shown(curve[place]) for curve in missing["curves"].values()])
         for place, share in enumerate(shares)
     ]
-    lead = "User and item feature values are hidden at random, as when a feature store fails in part."
+    whose = run.content.capitalize()
+    lead = f"{whose} feature values are hidden at random, as when a feature store fails in part."
     method = f"Every point scores the same rows, {run.sample(missing['rows'])}."
     if run.ranks:
         chart.reference = ("As trained", [(shares[0], missing["trained"]), (shares[-1], missing["trained"])])
         lead = "One side at a time is treated as new, and so placed by its features. Then those go missing."
         method = f"Every point ranks {missing['items']:,} items for {run.sample(missing['rows'])}."
     method += " So trust the slope more than the level, which can differ from that of the whole part."
-    table = Table("The same, in figures", ["Missing", *map(CURVE_NAMES.__getitem__, missing["curves"])], rows)
+    table = Table("The same, in figures", ["Missing", *map(names.__getitem__, missing["curves"])], rows)
     return Section("missing", "When values go missing", lead, [chart, table], method)
 
 
@@ -67,11 +69,13 @@ def calibration(run: Run) -> Section | None:
 
 
 def all_figures(run: Run) -> Section | None:
-    tables = []
+    tables, same_as_all = [], () if run.id_sides else ("cold", "known")
     for part in (part for part in ("test", "valid") if part in run.metrics):
         report = run.metrics[part]
-        headings = ["", *(METRIC_NAMES.get(key, key.capitalize()) for key in report["as_is"])]
-        rows = [Row(name, list(map(shown, it.values()))) for name, it in report.items() if it["rows"]]
+        keys = [key for key in report["as_is"] if key != "gauc" or "user" in run.id_sides]
+        names = [name for name, it in report.items() if it["rows"] and name not in same_as_all]
+        headings = ["", *(METRIC_NAMES.get(key, key.capitalize()) for key in keys)]
+        rows = [Row(name, [shown(report[name][key]) for key in keys]) for name in names]
         tables.append(Table(PART_NAMES[part].capitalize(), headings, rows, wide=True))
     lead = "The whole of each held-out part, by its key in metrics.json."
     return Section("figures", "All figures", lead, tables) if tables else None

@@ -12,7 +12,7 @@ FALSE_ALARMS = 0.05
 
 def judged_fields(run: Run) -> list[dict[str, Any]]:
     """Each with its margin, and whether its cost is `clear` of noise. Those come first, costliest on top."""
-    fields, judged = run.insights.get("features", []), []
+    fields, judged = [it for it in run.insights.get("features", []) if it["rows"]], []
     for it in fields:
         margin = _errors_needed(len(fields)) * (it["error"] or 0)
         judged.append(it | {"margin": margin, "clear": 0 < margin < abs(it["cost"] or 0)})
@@ -40,6 +40,8 @@ def costs(run: Run) -> Section | None:
         f"which allows for looking at {len(fields)} at once. A grey cost cannot be told from noise. "
         f"{relevance} Fields that say the same cover for each other, so one can be relevant and cost little."
     )
+    if untried := len(run.insights["features"]) - len(fields):
+        method += f" The {untried:,} fields of least relevance were not tried."
     return Section("features", "The cost of losing each feature", lead, tables, method)
 
 

@@ -22,13 +22,14 @@ def slices(run: Run) -> dict[str, dict[str, Any]]:
 
 
 def new_and_known(run: Run) -> Section | None:
-    if not run.part:
+    if not (run.part and run.id_sides):
         return None
     report = slices(run)
     keys = {"click": ["auc", "logloss"], "rating": ["rmse", "mae"], "ranking": ["ndcg@100", "recall@100"]}
     columns = [*keys[run.config.task], run.unit]
     rows, chance = [], 0.5 * (run.metric == "auc")
-    for name, label in _SLICE_NAMES.items():
+    for name in ("known", *(f"new_{side}" for side in run.id_sides)):
+        label = _SLICE_NAMES[name]
         figure, cells = report[name][run.metric], [shown(report[name][key]) for key in columns]
         if run.ranks and name == "new_item":  # An easier task, so a bar would mislead.
             rows.append(Row(label, cells, tag="among new ones alone"))
@@ -46,8 +47,9 @@ def new_and_known(run: Run) -> Section | None:
         size = run.insights["missing"]
         method += f" The smaller tables rank {size['items']:,} items for {run.sample(size['rows'])}."
         method += " Whiskers are two standard errors."
-    lead = "Users and items that have no training rows at all, against those that do."
-    return Section("new", "New users and items", lead, tables, method)
+    whom = " and ".join(f"{side}s" for side in run.id_sides)
+    lead = f"{whom.capitalize()} that have no training rows at all, against those that do."
+    return Section("new", f"New {whom}", lead, tables, method)
 
 
 def _groups(title: str, groups: list[dict[str, Any]], metric: str, unit: str) -> Table:

@@ -31,6 +31,16 @@ class Run:
         return self.config.task == "ranking"
 
     @property
+    def id_sides(self) -> list[str]:
+        """Those for which the log has an ID."""
+        return [side for side, entity in self.config.entities.items() if entity.id]
+
+    @property
+    def content(self) -> str:
+        """Whose feature values sampling and the scenarios hide."""
+        return "user and item" if self.config.user.features or self.config.item.features else "context"
+
+    @property
     def metric(self) -> str:
         """The key of the figure that the page leads with."""
         return _HEADLINES[self.config.task]

@@ -32,7 +32,12 @@ def findings(run: Run) -> list[Finding]:
     if not run.part:
         words = "This run has no validation or test rows, so nothing here says how good the model is."
         return [Finding("Accuracy", "Not measured", words)]
-    found = (_accuracy(run), _newcomers(run, "user"), _newcomers(run, "item"), _missing(run), _costliest(run))
+    found = (
+        _accuracy(run),
+        *(_newcomers(run, side) for side in run.id_sides),
+        _missing(run),
+        _costliest(run),
+    )
     return [it for it in (*found, _calibration(run)) if it]
 
 
@@ -76,7 +81,7 @@ def _missing(run: Run) -> Finding | None:
     name, curve = next(iter(missing["curves"].items()), ("", []))
     if len(curve) < 2 or None in curve:
         return None
-    whose = f"a new {name}'s" if run.ranks else "user and item"
+    whose = f"a new {name}'s" if run.ranks else run.content
     words = f"The change in {run.metric_name} when {missing['shares'][-1]:.0%} of {whose} values go missing"
     words += f", with a standard error of {shown(missing['error'])}."
     return Finding("Missing values", f"{curve[-1] - curve[0]:+z.4f}", words)

@@ -10,6 +10,7 @@ _CURVES = {
     "as_is": "Validation",
     "cold_missing": "With {:.0%} cold, {:.0%} missing".format(*SCENARIOS["cold_missing"]),
 }
+_CURVES_WITHOUT_IDS = _CURVES | {"cold_missing": f"With {SCENARIOS['cold_missing'][1]:.0%} missing"}
 _PLOTTED = {"click": ("auc", "logloss"), "rating": ("rmse", "mae"), "ranking": ("ndcg@100", "recall@100")}
 _ACTIVITIES = {
     "starting": "Starting workers",
@@ -35,7 +36,7 @@ def curves(run: Run) -> Section | None:
     for key in _PLOTTED[run.config.task]:
         series: dict[str, list[Point]] = {
             label: [(it["epoch"], it.get("valid", {}).get(name, {}).get(key)) for it in history]
-            for name, label in _CURVES.items()
+            for name, label in (_CURVES if run.id_sides else _CURVES_WITHOUT_IDS).items()
         }
         series |= {"Training": loss} if key in ("logloss", "rmse") else {}
         charts.append(Lines(METRIC_NAMES[key], "Epoch", METRIC_NAMES[key], series, kept=kept))
@@ -50,7 +51,7 @@ def sampling(run: Run) -> Section | None:
     if not (run.metrics["train"]["history"] and schedules):
         return None
     ids = "the interactions of {:.0%} of users and items" if run.ranks else "{:.0%} of IDs"
-    lead = f"Training hid {ids.format(settings.cold_ratio)}, and "
+    lead = f"Training hid {ids.format(settings.cold_ratio)}, and " if run.id_sides else "Training hid "
     if not (staged := [it for it in schedules if it["stages"]]):
         hid = settings.strategy != "none" and settings.max_ratio and any(it["hidden"] for it in schedules)
         values = f"{settings.max_ratio:.0%} of feature values, all alike." if hid else "no feature values."

@@ -26,8 +26,8 @@ class Sampler:
 
     def __init__(self, layout: Layout, settings: Sampling, seed: int) -> None:
         self._layout, self._settings, self._seed = layout, settings, seed
-        self._content = [field.index for field in layout.given("user", "item")]
-        context = [field.index for field in layout.given("context")]
+        self._content = [field.index for field in layout.content]
+        context = sorted({field.index for field in layout.given("context")} - set(self._content))
         ratio = 0.0 if settings.strategy == "none" else settings.max_ratio
         self._masks = {
             "cold": Masks([field.index for field in layout.ids], settings.cold_ratio),

@@ -16,7 +16,7 @@ from distrec.data.records import Records
 from distrec.data.shards import Block, first_rows
 from distrec.evaluation.estimates import Sample
 from distrec.evaluation.metrics import exact_auc, log_losses
-from distrec.evaluation.scenarios import MISSING_SHARES, SCENARIOS, with_gaps, without
+from distrec.evaluation.scenarios import MISSING_SHARES, SCENARIOS, fields_to_hide, with_gaps, without
 from distrec.features.keys import MISSING
 from distrec.features.layout import Field, Layout
 from distrec.models.scorer import SCORING_ROWS, Scorer, probabilities
@@ -56,6 +56,14 @@ def row_insights(job: Job, scorer: Scorer, sampler: Sampler, workers: Workers) -
     return found | {"seconds": time.perf_counter() - began}
 
 
+def field_cost(
+    field: Field, rows: int = 0, cost: float | None = None, error: float | None = None
+) -> dict[str, Any]:
+    """An entry of `insights.features`. One of no rows was not measured."""
+    named = {"name": field.name, "side": field.side, "kind": field.kind}
+    return named | {"rows": rows, "cost": cost, "error": error}
+
+
 @dataclass(frozen=True)
 class Study:
     """Each measure takes as many of the pool's first rows as its budget of scores allows."""
@@ -77,7 +85,8 @@ class Study:
 
     def missing(self, budget: float) -> dict[str, Any]:
         """AUC or RMSE as ever more of the values are hidden, and the standard error of its whole change."""
-        names, shares = ("as_is", "cold"), MISSING_SHARES[: None if self.layout.given("user", "item") else 1]
+        names = ("as_is", "cold") if self.layout.logged_ids else ("as_is",)
+        shares = MISSING_SHARES if self.layout.content else MISSING_SHARES[:1]
         changes = [self._gaps(SCENARIOS[name][0], share) for name in names for share in shares]
         rows, scores = self._scored(changes, budget)
         accuracy, found = partial(self._accuracy, rows), {"rows": len(rows), "shares": list(shares)}
@@ -88,14 +97,18 @@ class Study:
         }
 
     def features(self, budget: float) -> list[dict[str, Any]]:
-        """Each field's relevance, and the share by which log loss or RMSE grows without it."""
-        fields = [*self.layout.ids, *self.layout.given("user", "item", "context")]
+        """Each field's relevance and, for the most relevant, how much log loss or RMSE grows without it."""
+        fields = [*self.layout.logged_ids, *self.layout.given("user", "item", "context")]
+        if not fields:
+            return []
         probe, indexes = self._own(self.pool[:RELEVANCE_ROWS]), [field.index for field in fields]
         shares = importance(self.scorer, self.layout, probe, self.workers, indexes).tolist()
         relevance = dict(zip(fields, shares, strict=True))
         fields.sort(key=relevance.__getitem__, reverse=True)
-        groups = [it for it in (fields[:LEADING_FIELDS], fields[LEADING_FIELDS:]) if it]
+        tried = fields_to_hide(len(fields))
+        groups = [it for it in (fields[:LEADING_FIELDS], fields[LEADING_FIELDS:tried]) if it]
         costs = [it for group in groups for it in self._costs(group, budget / len(groups))]
+        costs += [field_cost(field) for field in fields[tried:]]
         return [it | {"relevance": relevance[field]} for field, it in zip(fields, costs, strict=True)]
 
     def _costs(self, fields: list[Field], budget: float) -> Iterator[dict[str, Any]]:
@@ -103,9 +116,7 @@ class Study:
         rows, scores = self._scored([lambda it: it.codes, *changes], budget)
         sample, (before, *afters) = _sample(rows), self._losses(scores, rows.labels)
         for field, after in zip(fields, afters, strict=True):
-            cost, error = sample.growth(before, after, 1 if self.clicks else 0.5)
-            named = {"name": field.name, "side": field.side, "kind": field.kind}
-            yield named | {"rows": len(rows), "cost": cost, "error": error}
+            yield field_cost(field, len(rows), *sample.growth(before, after, 1 if self.clicks else 0.5))
 
     def _gaps(self, cold: float, missing: float) -> Change:
         return lambda rows: with_gaps(self.layout, rows.codes, rows.lots, cold, missing)

@@ -35,6 +35,7 @@ class Fields(nn.Module):
         super().__init__()
         self.dim = dim
         self.fields = sorted(fields, key=lambda field: field.rank)
+        self._places = {field.index: place for place, field in enumerate(self.fields)}
         # Fields of about one size are padded to the same, so that each block folds in one product.
         alike = [list(it) for _, it in groupby(self.fields, lambda f: (_replicated_rows(f) - 1).bit_length())]
         self.blocks = [(len(block), max(map(_replicated_rows, block))) for block in alike]
@@ -71,7 +72,7 @@ class Fields(nn.Module):
 
     def rows_of(self, field: Field) -> slice:
         """Where a field's rows are in the replicated table."""
-        place = [own.index for own in self.fields].index(field.index)
+        place = self._places[field.index]
         first = int(self.first_row[place])
         return slice(first, first + _replicated_rows(self.fields[place]))
 

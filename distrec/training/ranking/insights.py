@@ -8,9 +8,11 @@ import numpy as np
 
 from distrec.data.directory import Directory
 from distrec.evaluation.estimates import Sample
-from distrec.evaluation.scenarios import MISSING_SHARES, with_gaps, without
+from distrec.evaluation.scenarios import MISSING_SHARES, fields_to_hide, with_gaps, without
 from distrec.features.layout import Field
+from distrec.hashing import seed_of
 from distrec.models.ranking.sources import row_of_entries
+from distrec.training.insights import field_cost
 from distrec.training.ranking.panel import Panel
 from distrec.training.ranking.side_learner import SideLearner
 
@@ -20,6 +22,8 @@ PAIRS_PER_RANKING, FEWEST_USERS, MOST_USERS = 100, 256, 4096
 ITEM_PLACINGS, FEWEST_ITEMS, MOST_ITEMS = 1 << 16, 1024, 4096
 # Users and items are grouped by their training pairs, from each of these counts up.
 GROUPS = (0, 1, 4, 16, 64, 256, 1024)
+# Where there are too many features to hide each, so many placings with this share hidden choose among them.
+SCREENINGS, SCREENED_SHARE = 16, 0.1
 
 
 def ranking_insights(
@@ -28,7 +32,7 @@ def ranking_insights(
     """`lift` is what the saved model adds to every user's factors."""
     began, sides = time.perf_counter(), (users, items)
     found: dict[str, Any] = {"sampling": [side.learner.sampler.schedule() for side in sides if side.learner]}
-    user_passes, item_passes = (len(_features(side)) + len(MISSING_SHARES) for side in sides)
+    user_passes, item_passes = (fields_to_hide(len(_features(side))) + len(MISSING_SHARES) for side in sides)
     sizes = (
         min(max(pairs_trained // PAIRS_PER_RANKING // (user_passes + item_passes), FEWEST_USERS), MOST_USERS),
         min(max(ITEM_PLACINGS // item_passes, FEWEST_ITEMS), MOST_ITEMS),
@@ -78,15 +82,26 @@ def _as_if_new(
     gaps = (with_gaps(layout, codes, numbers, 0, share) for share in MISSING_SHARES[1:])
     curve = np.stack([before, *(judge(side.placed(it)) for it in gaps)])
     sample = _sample(np.arange(len(before)))
-    for field in _features(side):
+    features, tried = _screened(side, codes, whole), fields_to_hide(len(_features(side)))
+    for field in features[:tried]:
         placed = side.placed(without(layout, codes, field))
         moves.append(float(np.linalg.norm(placed - whole, axis=1).sum()))
         growth, error = sample.growth(before, judge(placed))
-        named = {"name": field.name, "side": field.side, "kind": field.kind}
-        fields.append(named | {"rows": len(before), "cost": growth and -growth, "error": error})
-    return curve, [
-        it | {"relevance": move / (sum(moves) or 1)} for it, move in zip(fields, moves, strict=True)
-    ]
+        fields.append(field_cost(field, len(before), growth and -growth, error))
+    fields = [it | {"relevance": move / (sum(moves) or 1)} for it, move in zip(fields, moves, strict=True)]
+    return curve, fields + [field_cost(field) | {"relevance": None} for field in features[tried:]]
+
+
+def _screened(side: SideLearner, codes: np.ndarray, whole: np.ndarray) -> list[Field]:
+    """The features. If not all can be tried, those come first whose loss seems to move the placing most."""
+    features, layout = _features(side), side.encoder.layout
+    if fields_to_hide(len(features)) == len(features):
+        return features
+    random = np.random.default_rng(seed_of("screening"))
+    masks = [random.random((len(codes), len(layout.fields))) < SCREENED_SHARE for _ in range(SCREENINGS)]
+    moves = np.stack([np.square(side.placed(layout.hide(codes, it)) - whole).sum(1) for it in masks])
+    effects = np.sum([move @ mask for move, mask in zip(moves - moves.mean(0), masks, strict=True)], 0)
+    return sorted(features, key=lambda field: -effects[field.index])
 
 
 def _features(side: SideLearner) -> list[Field]:
