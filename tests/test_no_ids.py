@@ -13,10 +13,11 @@ IDS = {"neither": (), "user": ("user",), "item": ("item",)}
 
 
 def train(folder, sides, *overrides):
-    pq.write_table(make_rows(1500), folder / "train.parquet")
-    pq.write_table(make_rows(1500, seed=1), folder / "test.parquet")
+    parts = {part: folder / f"{part}.parquet" for part in ("train", "test", "valid")}
+    for seed, path in enumerate(parts.values()):
+        pq.write_table(make_rows(1500, seed), path)
     settings = {
-        "data": {"train": folder / "train.parquet", "test": folder / "test.parquet", "label": "click"},
+        "data": {**parts, "label": "click"},
         "context": {"features": {"genre": "category", "age": "number", "topics": "set"}},
         "model": {"dim": 8},
         "train": {"epochs": 4, "learning_rate": 0.02},
