@@ -100,12 +100,16 @@ def test_probabilities_are_right_when_nine_in_ten_negatives_are_dropped(tmp_path
     kept = rows if by == "distrec" else rows.filter((clicks == 1) | (random.random(60_000) < 0.1))
     pq.write_table(kept, tmp_path / "train.parquet")
     key = "keep_negatives" if by == "distrec" else "logged_negatives"
-    metrics = distrec.train(settings_for(tmp_path), f"data.{key}=0.1", "train.epochs=4", quiet=True)
+    # A refit leans on 2,000 rows here, whose own rate is uncertain by the 5% that is allowed below.
+    overrides = (f"data.{key}=0.1", "train.epochs=4", "train.refit=false")
+    metrics = distrec.train(settings_for(tmp_path), *overrides, quiet=True)
     assert metrics["train"]["rows"] < 11_000
     fresh = make_rows(20_000, seed=1)
     true_rate = fresh["click"].to_numpy().mean() * 0.25
     assert distrec.load(tmp_path / "run").predict(fresh).mean() / true_rate == pytest.approx(1, abs=0.05)
     assert metrics["test"]["as_is"]["calibration"] == pytest.approx(1, abs=0.15)
+    distrec.train(settings_for(tmp_path), *overrides[:2], overwrite=True, quiet=True)
+    assert distrec.load(tmp_path / "run").predict(fresh).mean() / true_rate == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(("holdout", "sides"), [("users", [0]), ("items", [1]), ("entities", [0, 1])])

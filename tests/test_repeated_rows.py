@@ -84,6 +84,10 @@ def test_a_copy_of_the_training_file_is_no_held_out_part(tmp_path, task, timed):
     config = feed_config(tmp_path, feed(2000, 0, 1), timed=timed)
     with pytest.raises(InputError, match=r"data\.valid repeats rows of data\.train"):
         distrec.train(config, f"task={task}", f"data.valid={tmp_path}/copy.csv", quiet=True)
+    assert (
+        "data.valid repeats rows"
+        in distrec.check(config, f"task={task}", f"data.valid={tmp_path}/copy.csv").problems[0]
+    )
 
 
 def test_a_file_that_has_grown_is_not_learnt_again(runs, tmp_path):

@@ -15,15 +15,16 @@ _GROUPERS = " '\u2019\u00a0\u202f"
 
 
 def with_plain_numbers(batch: pa.RecordBatch, config: Config, dialect: Dialect) -> pa.RecordBatch:
-    numbers = [config.data.label, config.data.weight, config.data.time]
-    numbers += [name for name, feature in config.features.items() if feature.kind == "number"]
+    numbers = {config.data.label, config.data.weight, config.data.time}
+    numbers |= {name for name, feature in config.features.items() if feature.kind == "number"}
+    columns = batch.columns
     for place, name in enumerate(batch.schema.names):
         with naming(f"column {name!r}"):
             if name in (config.user.id, config.item.id):
-                batch = batch.set_column(place, name, _plain_ids(batch[place]))
+                columns[place] = _plain_ids(batch[place])
             elif name in numbers:
-                batch = batch.set_column(place, name, plain_decimals(batch[place], dialect))
-    return batch
+                columns[place] = plain_decimals(batch[place], dialect)
+    return pa.record_batch(columns, batch.schema.names) if columns else batch
 
 
 def _plain_ids(cells: pa.Array) -> pa.Array:

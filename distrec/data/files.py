@@ -1,11 +1,12 @@
 """The files that are read, and what their headers say."""
 
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -50,7 +51,11 @@ class File:
 
     def holds(self, column: str) -> bool:
         """In the file itself, and not in its folder's name."""
-        return column in self.columns or column in self.implied.paths
+        return column in self.column_counts or column in self.implied.paths
+
+    @cached_property
+    def column_counts(self) -> Counter[str]:
+        return Counter(self.columns)
 
 
 def find_files(paths: Iterable[str], data: Data | Dialect, dates: str | None = None) -> list[File]:
@@ -81,7 +86,7 @@ def require_columns(files: list[File], names: Iterable[str], cure: str = "", eve
                 hint = header_cure(file.header) or hint
             raise InputError(f"{file.path} has no column {name!r}.{hint}{cure}")
         for file in files:
-            if file.columns.count(name) > 1:
+            if file.column_counts[name] > 1:
                 raise InputError(f"{file.path} has two columns named {name!r}. Rename or drop one.")
 
 

@@ -20,8 +20,9 @@ from distrec.errors import InputError
 from distrec.features.arrow_files import read_arrow
 from distrec.features.drift import Means, Shares, means_of, shares_of
 from distrec.features.encoder import Encoder, load_encoder
-from distrec.features.fitting import Statistics, with_crosses
+from distrec.features.fitting import Statistics, all_fillers, with_crosses
 from distrec.features.growth import Usage, cross_origins, field_origins, grown_vocabulary
+from distrec.features.lists import Fillers
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits
 
@@ -43,11 +44,14 @@ class Fitted:
 
 def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earlier | None) -> Fitted:
     config = survey.config
-    (statistics, carried, cut), sample = _gather(survey, side_tables)
     before = load_encoder(config, f"{earlier.model}/encoder", side_tables) if earlier else None
+    (statistics, carried, cut), sample = _gather(survey, side_tables, before.fillers if before else {})
+    if (fillers := all_fillers([statistics, carried], before)) != statistics.fillers:
+        (statistics, carried, cut), sample = _gather(survey, side_tables, fillers)
     history = History.load(earlier.handover) if earlier else History({}, {})
-    shares = shares_of(statistics, before.codings if before else {}) if statistics.rows else {}
-    means, carried_means = means_of(statistics), means_of(carried)
+    codings = before.codings if before else {}
+    shares = shares_of(statistics, codings) if statistics.rows else {}
+    means, carried_means = means_of(statistics, codings), means_of(carried, codings)
     statistics.merge(carried)
 
     vocabularies, usage = {}, {}
@@ -97,7 +101,16 @@ def fit_on_entities(
     if not directory.pairs["train"]:
         needs = "both IDs" + f", and {config.data.label!r} above zero" * bool(config.data.label)
         raise InputError(f"No training row is an interaction, which needs {needs}, and a weight above zero.")
-    statistics, size = Statistics(config), batch_rows(config)
+    statistics = _gather_entities(config, directory, side_tables, earlier.fillers if earlier else {})
+    if (fillers := all_fillers([statistics], earlier)) != statistics.fillers:
+        statistics = _gather_entities(config, directory, side_tables, fillers)
+    return statistics.encoder(side_tables, earlier=earlier)
+
+
+def _gather_entities(
+    config: Config, directory: Directory, side_tables: dict[str, SideTable], fillers: Fillers
+) -> Statistics:
+    statistics, size = Statistics(config, fillers), batch_rows(config)
     for side, entity in config.entities.items():
         catalogue = directory.catalogue(side)
         for start in range(0, catalogue.trained, size):
@@ -105,14 +118,16 @@ def fit_on_entities(
             values = read_values(config, side_tables, rows, entity.features)
             lots = random_bits(values[entity.id], "sample")
             statistics.add({name: values[name] for name in entity.features}, lots)
-    return statistics.encoder(side_tables, earlier=earlier)
+    return statistics
 
 
-def _gather(survey: Survey, side_tables: dict[str, SideTable]) -> tuple[list[Statistics], RowSample]:
+def _gather(
+    survey: Survey, side_tables: dict[str, SideTable], fillers: Fillers
+) -> tuple[list[Statistics], RowSample]:
     """The statistics of the new training rows, the carried ones and the cut ones; and a sample."""
     config, pieces = survey.config, survey.learnt_pieces
-    statistics, samples = {source: Statistics(config) for source in (*LEARNT_SOURCES, "cut")}, []
-    task = partial(fit_piece, side_tables, survey.split, survey.learnt_rows)
+    statistics, samples = {source: Statistics(config, fillers) for source in (*LEARNT_SOURCES, "cut")}, []
+    task = partial(fit_piece, side_tables, fillers, survey.split, survey.learnt_rows)
     for (source, _), (own, cut, sample) in zip(
         pieces, survey.run("Fitting features", task, pieces), strict=True
     ):

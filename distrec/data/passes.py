@@ -1,68 +1,34 @@
 """What one task does with one piece of the files, in the passes that come before encoding."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.data.fingerprints import Sketch, fingerprint_columns, fingerprints
-from distrec.data.labels import Labels
+from distrec.data.fingerprints import fingerprint_columns
 from distrec.data.reading import Piece, map_piece
+from distrec.data.scan import SAMPLE_ROWS, Scan
 from distrec.data.sources import id_columns, input_columns, target_columns, time_columns
 from distrec.data.split import Copies, HighestRanks, Split, rank_columns, ranks
 from distrec.data.tallies import RecordPlan, Tally
-from distrec.data.targets import LARGEST_FLOAT32, Faults, read_labels, read_times, read_weights
-from distrec.errors import InputError
+from distrec.data.targets import read_labels, read_times
 from distrec.features.fitting import Statistics
+from distrec.features.lists import Fillers
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits, random_shares
-
-SAMPLE_ROWS = 100_000
 
 PartPiece = tuple[str, Piece]
 """A piece, with the part whose files it is from."""
 
 
-@dataclass
-class Checked:
-    """What the first pass finds in one piece."""
-
-    highest: HighestRanks
-    faults: Faults = field(default_factory=Faults)
-    labels: Labels = field(default_factory=Labels)
-    sketches: dict[str, list[Sketch]] = field(default_factory=lambda: {"timed": [], "untimed": []})
-    sample: list[np.ndarray] = field(default_factory=list)
-    """The fingerprints of random training rows."""
-
-
-def check_piece(config: Config, rows_by_part: dict[str, int], item: PartPiece) -> Checked:
+def check_piece(config: Config, rows_by_part: dict[str, int], item: PartPiece) -> Scan:
     """First pass: find wrong labels, weights and times, the rows' sketches, and those that will be cut."""
-    part, piece = item
-    found, total = Checked(HighestRanks(config.data, rows_by_part.get("train", 0))), rows_by_part[part]
-
-    def check(rows: pa.Table, numbers: np.ndarray) -> None:
-        found.faults.check_targets(config, rows, numbers)
-        if part == "train" and config.data.time:
-            found.faults.check_times(config, rows, numbers)
-        labels = np.nan_to_num(read_labels(config, rows)).clip(-LARGEST_FLOAT32, LARGEST_FLOAT32)
-        found.labels += Labels.of(labels, np.nan_to_num(read_weights(config, rows)).clip(0, LARGEST_FLOAT32))
-        hashes = {"untimed": fingerprints(config, rows, None)}
-        if config.data.time in rows.column_names:
-            with suppress(InputError):  # Held-out files need have no times.
-                hashes["timed"] = fingerprints(config, rows, read_times(config, rows))
-        for kind, own in hashes.items():
-            found.sketches[kind].append(Sketch.of(own, labels, total))
-        if part == "train" and found.highest.parts:
-            found.highest.add(ranks(config, rows, numbers))
-            chosen = random_shares(numbers, "choice") < SAMPLE_ROWS / total
-            found.sample.append(hashes.get("timed", hashes["untimed"])[chosen])
-
+    scan = Scan(config, item[0], rows_by_part[item[0]])
     columns = target_columns(config) + time_columns(config) + fingerprint_columns(config, timed=False)
-    list(map_piece(check, piece, columns, config))
-    return found
+    list(map_piece(scan.add, item[1], columns, config))
+    return scan
 
 
 def rank_piece(config: Config, train_rows: int, copies: Copies, item: PartPiece) -> HighestRanks:
@@ -91,14 +57,14 @@ class RowSample:
 
 
 def fit_piece(
-    side_tables: dict[str, SideTable], split: Split, train_rows: int, item: PartPiece
+    side_tables: dict[str, SideTable], fillers: Fillers, split: Split, train_rows: int, item: PartPiece
 ) -> tuple[Statistics, Statistics, RowSample]:
     """Second pass: gather the encoder's statistics, from training rows alone.
 
     Those of the cut rows only say what is not to be forgotten.
     """
-    (source, piece), config, statistics = item, split.config, Statistics(split.config)
-    cut = Statistics(config)
+    (source, piece), config, statistics = item, split.config, Statistics(split.config, fillers)
+    cut = Statistics(config, fillers)
     candidates = config.features if config.crosses == "auto" else config.context.features
     sampled = id_columns(config) + [
         name for name, it in candidates.items() if it.kind in ("category", "number")

@@ -67,7 +67,7 @@ def _prepare_pairs(
 def _prepare_rows(survey: Survey, sources: Sources, side_tables: SideTables, side_ids: SideIds) -> Unfinished:
     config, earlier, fitted, inheritance = survey.config, sources.earlier, None, None
     if earlier:  # Only its vocabularies say who is kept. A first run fits later, which takes less memory.
-        refuse_moved_label(survey, sources)
+        refuse_moved_label(sources, survey.scans["train"])
         fitted = (
             fit_on_rows(survey, side_tables, earlier)
             if sources.learns

@@ -10,7 +10,8 @@ from distrec.config import Config
 from distrec.data.encoding import Written
 from distrec.data.fitting import Fitted
 from distrec.data.handover import HANDOVER, STATE, History, Lineage
-from distrec.data.learnt import LEARNT, Learnt, Sketches, repeats
+from distrec.data.learnt import LEARNT, Learnt, repeats
+from distrec.data.scan import Scan
 from distrec.data.sources import Sources, id_columns
 from distrec.data.survey import Survey
 from distrec.errors import InputError
@@ -19,35 +20,36 @@ from distrec.features.encoder import load_layout
 
 
 def record_learnt(survey: Survey, sources: Sources) -> None:
-    """Write down the rows that the model will have learnt, unless `refuse_repeats` stops the run."""
+    """Write down the rows that the model will have learnt, unless they are refused."""
     earlier = sources.earlier
     learnt = Learnt.load(earlier.model) if earlier else Learnt()
-    refuse_repeats(survey.config, sources, learnt, survey.sketches)
+    refuse_repeats(sources, learnt, survey.scans)
     if sources.learns:
         run = 1 + (earlier.lineage.runs if earlier else 0)
-        learnt = learnt.plus(sources.parts["train"], survey.sketches["train"], run)
+        learnt = learnt.plus(sources.parts["train"], survey.scans["train"].sketches, run)
     learnt.save(survey.folder)
 
 
-def refuse_repeats(config: Config, sources: Sources, learnt: Learnt, sketches: dict[str, Sketches]) -> None:
-    """No row is to be learnt twice, or both learnt and judged on. `sketches` are by part."""
+def refuse_repeats(sources: Sources, learnt: Learnt, scans: dict[str, Scan]) -> None:
+    """No row is to be learnt twice, or both learnt and judged on."""
+    config, training = scans["train"].config, scans["train"].sketches
     earlier = sources.earlier.path if sources.earlier else ""
-    if sources.learns and learnt.has_rows(config, sketches["train"]):
+    if sources.learns and learnt.has_rows(config, training):
         raise InputError(
             f"data.train repeats rows that {earlier} has learnt from other files, or from these before they "
             "grew. Give only new rows, or go on from the run before those."
         )
-    for part in filter(sketches.__contains__, ("valid", "test")):
-        if learnt.has_rows(config, sketches[part]):
+    for part in filter(scans.__contains__, ("valid", "test")):
+        if learnt.has_rows(config, held_out := scans[part].sketches):
             raise InputError(f"{earlier} has learnt rows of data.{part}. Keep held-out rows apart.")
-        if repeats(config, sketches["train"], sketches[part]):
+        if repeats(config, training, held_out):
             raise InputError(f"data.{part} repeats rows of data.train. Keep held-out rows apart.")
 
 
-def refuse_moved_label(survey: Survey, sources: Sources) -> None:
+def refuse_moved_label(sources: Sources, scan: Scan) -> None:
     """A day on which the clicks were not logged would otherwise spoil the model."""
-    if sources.earlier and sources.learns and not survey.config.train.accept_drift:
-        for move in find_moves(_label_before(survey.config, sources.earlier.lineage), _label_means(survey)):
+    if sources.earlier and sources.learns and not scan.config.train.accept_drift:
+        for move in find_moves(_label_before(scan.config, sources.earlier.lineage), _label_means(scan)):
             raise InputError(
                 f"{move} Were these rows logged rightly? To learn them all the same, set "
                 "train.accept_drift=true."
@@ -71,7 +73,7 @@ def hand_over(survey: Survey, sources: Sources, fitted: Fitted, written: Written
         for name, own in shares.items():
             if "unknown" in own:  # Held-out rows show best how much of the next run's will be new.
                 own["unknown"] = max(own["unknown"], written.unknown_shares.get(name, 0) - own["null"])
-        lineage = replace(lineage, shares=shares, means=fitted.means | _label_means(survey))
+        lineage = replace(lineage, shares=shares, means=fitted.means | _label_means(survey.scans["train"]))
     labels = lineage.first_labels
     if labels.lowest is None:  # Format 1 kept no range, and a few new rows could give a narrow one.
         labels = labels.widened(labels.mean - labels.deviation, labels.mean + labels.deviation)
@@ -121,9 +123,9 @@ def report_changes(survey: Survey, sources: Sources, fitted: Fitted) -> dict[str
     }
 
 
-def _label_means(survey: Survey) -> Means:
-    name, labels = str(survey.config.data.label), survey.labels["train"]
-    return {name: [labels.mean, labels.deviation, survey.rows["train"]]} if labels.weight else {}
+def _label_means(scan: Scan) -> Means:
+    name, labels = str(scan.config.data.label), scan.labels
+    return {name: [labels.mean, labels.deviation, scan.rows]} if labels.weight else {}
 
 
 def _label_before(config: Config, lineage: Lineage) -> Means:

@@ -1,25 +1,19 @@
 """The first look at a run's files: cutting them into pieces, checking their labels, and finding the split."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from distrec.config import Config
 from distrec.data.files import File
-from distrec.data.fingerprints import Sketch
-from distrec.data.labels import Labels
-from distrec.data.learnt import Sketches
 from distrec.data.passes import PartPiece, check_piece, rank_piece
 from distrec.data.reading import cut_into_pieces, stage_text
 from distrec.data.records import TAIL
+from distrec.data.scan import Scan
 from distrec.data.shards import task_rows
 from distrec.data.sources import input_columns, target_columns, time_columns
-from distrec.data.split import LEARNT_SOURCES, Copies, HighestRanks, Split
-from distrec.data.targets import Faults
+from distrec.data.split import LEARNT_SOURCES, HighestRanks, Split
 from distrec.data.tasks import Item, Result, TaskMap, run_stage
 from distrec.errors import InputError
 from distrec.progress import Progress
@@ -46,9 +40,8 @@ class Survey:
             rows_each = task_rows(self.rows[part], len(input_columns(self.config)) + TAIL)
             self.pieces += [(part, piece) for piece in cut_into_pieces(files, rows_each)]
             self._note_absent_columns(part)
-        self.labels: dict[str, Labels] = {}
-        self.sketches: dict[str, Sketches] = {}
-        self.split, self.cut_rows = self._find_split(*self._check())
+        self.scans = self._scan()
+        self.split, self.cut_rows = self._find_split()
 
     @property
     def learnt_pieces(self) -> list[PartPiece]:
@@ -69,39 +62,25 @@ class Survey:
         survey.pieces = [piece for piece in self.pieces if piece[0] == "train"]
         return survey
 
-    def _check(self) -> tuple[HighestRanks, np.ndarray]:
-        """Gives the highest ranks of the training rows, and the fingerprints of a sample of them."""
-        faults: dict[str, Faults] = defaultdict(Faults)
-        sketches: dict[tuple[str, str], list[Sketch]] = defaultdict(list)
-        highest, sample = HighestRanks(self.config.data, self.rows.get("train", 0)), [np.empty(0, np.uint64)]
-        results = self.run("Checking labels", partial(check_piece, self.config, self.rows), self.pieces)
-        for (part, _), found in zip(self.pieces, results, strict=True):
-            faults[part].merge(found.faults)
-            highest.merge(found.highest)
-            self.labels[part] = self.labels.get(part, Labels()) + found.labels
-            sample += found.sample
-            for kind, batches in found.sketches.items():
-                if batches:
-                    sketches[part, kind] = [Sketch.joined(sketches[part, kind] + batches)]
-        for part, wrong in faults.items():
-            wrong.raise_any(partial(_place_of_row, self.files[part]))
-        for (part, kind), (sketch,) in sketches.items():
-            self.sketches.setdefault(part, {})[kind] = sketch
-        return highest, np.concatenate(sample)
+    def _scan(self) -> dict[str, Scan]:
+        scans = {part: Scan(self.config, part, rows) for part, rows in self.rows.items()}
+        for found in self.run("Checking labels", partial(check_piece, self.config, self.rows), self.pieces):
+            scans[found.part].merge(found)
+        for part, scan in scans.items():
+            scan.faults.raise_any(partial(_place_of_row, self.files[part]))
+        return scans
 
-    def _find_split(self, highest: HighestRanks, sample: np.ndarray) -> tuple[Split, int]:
+    def _find_split(self) -> tuple[Split, int]:
         """And the rows of each cut part."""
-        config, copies = self.config, None
-        if highest.parts and config.data.holdout == "rows":
-            copies = Copies.find(
-                config, self.sketches["train"]["timed" if config.data.time else "untimed"], sample
-            )
+        if not (scan := self.scans.get("train")):
+            return Split(self.config, {}), 0
+        highest, copies = scan.highest, scan.copies()
         if copies:
-            highest = HighestRanks(config.data, self.rows["train"])
-            ranking = partial(rank_piece, config, self.rows["train"], copies)
+            highest = HighestRanks(self.config.data, scan.rows)
+            ranking = partial(rank_piece, self.config, scan.rows, copies)
             for found in self.run("Keeping copies together", ranking, self.uncut(self.folder).pieces):
                 highest.merge(found)
-        return highest.split(config, copies), highest.rows_each
+        return highest.split(self.config, copies), highest.rows_each
 
     def _with_text_staged(self) -> dict[str, list[File]]:
         texts = {file.path: file for files in self.files.values() for file in files if file.parquet is None}

@@ -55,23 +55,23 @@ class Sample:
     """The finite values of the rows that drew the lowest lots, however the rows were divided up."""
 
     def __init__(self) -> None:
-        self._numbers = np.empty(0)
+        self.numbers = np.empty(0)
         self._lots = np.empty(0, np.uint64)
 
     def add(self, numbers: np.ndarray, lots: np.ndarray) -> None:
         finite = np.isfinite(numbers)
-        self._numbers = np.concatenate([self._numbers, numbers[finite]])
+        self.numbers = np.concatenate([self.numbers, numbers[finite]])
         self._lots = np.concatenate([self._lots, lots[finite]])
         if len(self._lots) > SAMPLE_SIZE:
             lowest = np.argpartition(self._lots, SAMPLE_SIZE)[:SAMPLE_SIZE]
-            self._numbers, self._lots = self._numbers[lowest], self._lots[lowest]
+            self.numbers, self._lots = self.numbers[lowest], self._lots[lowest]
 
     def merge(self, other: Self) -> None:
-        self.add(other._numbers, other._lots)
+        self.add(other.numbers, other._lots)
 
     def buckets(self, most: int) -> Buckets:
-        uncut = Buckets(np.empty(0), len(self._numbers) > 0, *time_unit(self._numbers))
-        values, counts = np.unique(uncut.in_own_unit(self._numbers), return_counts=True)
+        uncut = Buckets(np.empty(0), len(self.numbers) > 0, *time_unit(self.numbers))
+        values, counts = np.unique(uncut.in_own_unit(self.numbers), return_counts=True)
         cuts = np.arange(len(values) - 1)
         if len(values) > most:
             # One value fills one bucket at most, so that a column of mostly zeros keeps its tail.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distrec.features.buckets import Buckets
 from distrec.features.fitting import Statistics
 from distrec.features.vocabulary import Vocabulary
 
@@ -45,11 +46,12 @@ def shares_of(statistics: Statistics, earlier: dict[str, Vocabulary]) -> Shares:
     return shares
 
 
-def means_of(statistics: Statistics) -> Means:
+def means_of(statistics: Statistics, earlier: dict[str, Buckets]) -> Means:
     """Of the numbers. The furthest values are drawn in, so that one wild value moves no mean."""
     means = {}
     for name, sample in statistics.samples.items():
-        if len(numbers := sample._numbers.clip(-1e100, 1e100)):
+        numbers = sample.numbers.clip(-1e100, 1e100)
+        if len(numbers := earlier[name].in_own_unit(numbers) if earlier else numbers):
             numbers = numbers.clip(*np.quantile(numbers, [0.002, 0.998], method="nearest"))
             means[name] = [float(numbers.mean()), float(numbers.std()), len(numbers)]
     return means

@@ -102,8 +102,8 @@ class Audit:
             faults = Faults()
             self._apply_rule(name, faults, pa.table({name: ends}), np.full(len(ends), place.first_row))
             faults.raise_any(str)
-            self._faults[name].merge(faults)  # It brings the unit of time.
-            return True
+            self._faults[name].merge_time_forms(faults)
+            return not self._faults[name].finds_wild(faults)
         return False
 
     def _apply_rule(self, name: str, faults: Faults, rows: pa.Table, numbers: np.ndarray) -> None:

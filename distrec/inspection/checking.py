@@ -8,8 +8,11 @@ from distrec.config import Config
 from distrec.data.files import File
 from distrec.data.handover import Earlier
 from distrec.data.labels import Labels
+from distrec.data.learnt import Learnt
 from distrec.data.pretrained import VECTOR_COLUMN
+from distrec.data.scan import Scan
 from distrec.data.sources import Sources, id_columns, load_side_tables, needed_columns
+from distrec.data.succession import refuse_moved_label, refuse_repeats
 from distrec.errors import InputError
 from distrec.features.columns import as_vectors, naming
 from distrec.features.encoder import load_encoder
@@ -24,7 +27,7 @@ from distrec.inspection.forecast import Forecast
 from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
 from distrec.inspection.problems import Problems
-from distrec.inspection.rehearsal import Part, rehearse
+from distrec.inspection.rehearsal import Part, rehearse, scan
 from distrec.inspection.report import Report
 from distrec.inspection.sample import Sample, draw_sample
 
@@ -50,11 +53,16 @@ class Checker:
         samples = {part: usable for part, it in samples.items() if len(usable := self._usable(part, it))}
         if "train" not in samples:
             return None
-        parts = rehearse(config, samples, self.side_tables)
+        scans = {part: scan(config, part, sample) for part, sample in samples.items()}
+        with self.problems.noting():
+            refuse_repeats(
+                sources, Learnt.load(sources.earlier.model) if sources.earlier else Learnt(), scans
+            )
+        parts = rehearse(config, samples, self.side_tables, scans["train"].copies())
         rows, before = parts["train"], None
         whole = samples["train"].is_whole and len(rows) == rows.total
         if sources.earlier:
-            self._check_warm_start(sources.earlier, samples["train"])
+            self._check_warm_start(sources.earlier, scans["train"])
             if not self.problems.messages:  # With other features, the earlier encoder cannot be loaded.
                 before = load_encoder(config, f"{sources.earlier.model}/encoder", self.side_tables)
         self.report.tables["Split"] = figures.split_rows(config, parts, samples, before)
@@ -73,11 +81,13 @@ class Checker:
             self._warn_of_columns(rows)
         return forecast
 
-    def _check_warm_start(self, earlier: Earlier, sample: Sample) -> None:
-        config, skipped, learns = self.config, self.sources.skipped, self.sources.learns
+    def _check_warm_start(self, earlier: Earlier, training: Scan) -> None:
+        skipped, learns = self.sources.skipped, self.sources.learns
         if skipped:
             rest = "They are skipped" if learns else "No step would be taken"
             self.report.notes.append(f"{earlier.path} has learnt from {skipped:,} of the files. {rest}.")
+        with self.problems.noting():
+            refuse_moved_label(self.sources, training)
 
     def _audit(
         self, role: str, audit: Audit, files: list[File], columns: list[str], targets: list[str]

@@ -8,9 +8,9 @@ from distrec.config import Config
 from distrec.data.prepared import Size
 from distrec.errors import InputError
 from distrec.features.encoder import Encoder
-from distrec.features.fitting import Statistics, with_crosses
-from distrec.features.layout import UNKNOWN, Layout
-from distrec.features.lists import LIST_KINDS, members
+from distrec.features.fitting import Statistics, all_fillers, with_crosses
+from distrec.features.layout import UNKNOWN, Layout, NewField
+from distrec.features.lists import LIST_KINDS, Fillers, members
 from distrec.features.values import SideTable
 from distrec.hashing import random_bits
 from distrec.inspection.cell_keys import distinct_keys
@@ -41,19 +41,21 @@ class Forecast:
         if not len(rows):
             needs = ": an interaction needs both IDs, and a label and a weight above zero" * ranking
             raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}{needs}.")
-        share, statistics = len(rows) / rows.total, Statistics(config)
-        lots = random_bits(np.arange(len(rows)), "sample")
-        if ranking:  # It counts each user and item once, by its last row.
-            for entity in config.entities.values():
-                once = len(rows) - 1 - np.unique(rows.values[entity.id][::-1], return_index=True)[1]
-                statistics.add({name: rows.values[name].take(once) for name in entity.features}, lots[once])
-        else:
-            statistics.add(rows.values, lots)
-        encoder, distinct, layout = statistics.encoder(side_tables), {}, Layout(())
+        share, statistics = (
+            len(rows) / rows.total,
+            _statistics(config, rows, before.fillers if before else {}),
+        )
+        if (fillers := all_fillers([statistics], before)) != statistics.fillers:
+            statistics = _statistics(config, rows, fillers)
+        encoder, distinct, fields, features = statistics.encoder(side_tables), {}, [], config.features
         for field in encoder.layout.fields:
             size, own = field.size, rows.values[field.name]
             if counted := statistics.counts.get(field.name):
-                keys = members(own, config.features[field.name])[1] if field.kind in LIST_KINDS else own
+                keys = (
+                    members(own, features[field.name], fillers.get(field.name, ()))[1]
+                    if field.kind in LIST_KINDS
+                    else own
+                )
                 keys, counts = distinct_keys(keys)
                 distinct[field.name] = estimate_distinct(counts, share)
                 if before:
@@ -63,7 +65,8 @@ class Forecast:
                 elif share < 1:
                     most = min(distinct[field.name], int(counts.sum() / share / counted.min_count))
                     size = max(size, min(most + 1, counted.max_size))
-            layout = layout.plus(field.name, field.side, field.kind, size, field.width)
+            fields.append(NewField(field.name, field.side, field.kind, size, field.width))
+        layout = Layout(()).extended(fields)
         if not ranking:
             plain = [it.name for it in layout.fields if it.kind in ("id", "category", "number")]
             some = slice(None, None, 1 + len(rows) // CROSS_SAMPLE)
@@ -72,6 +75,17 @@ class Forecast:
                 replace(encoder, layout=layout), rows.total, sample, rows.labels[some], before
             ).layout
         return cls(distinct, layout, _size(config, rows, distinct))
+
+
+def _statistics(config: Config, rows: Part, fillers: Fillers) -> Statistics:
+    statistics, lots = Statistics(config, fillers), random_bits(np.arange(len(rows)), "sample")
+    if config.task == "ranking":  # It counts each user and item once, by its last row.
+        for entity in config.entities.values():
+            once = len(rows) - 1 - np.unique(rows.values[entity.id][::-1], return_index=True)[1]
+            statistics.add({name: rows.values[name].take(once) for name in entity.features}, lots[once])
+    else:
+        statistics.add(rows.values, lots)
+    return statistics
 
 
 def estimate_distinct(counts: np.ndarray, share: float) -> int:

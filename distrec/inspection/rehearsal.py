@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.data.split import LEARNT_SOURCES, HighestRanks, ranks
+from distrec.data.scan import Scan
+from distrec.data.split import LEARNT_SOURCES, Copies, HighestRanks, ranks
 from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features.keys import MISSING
 from distrec.features.values import SideTable, Values, read_values
@@ -37,8 +38,15 @@ class Part:
         return self.take(rows, round(self.total * len(rows) / len(self)))
 
 
+def scan(config: Config, part: str, sample: Sample) -> Scan:
+    found = Scan(config, part, len(sample))
+    for stretch, numbers in zip(sample.stretches, _row_numbers(sample), strict=True):
+        found.add(stretch.rows, numbers)
+    return found
+
+
 def rehearse(
-    config: Config, samples: dict[str, Sample], side_tables: dict[str, SideTable]
+    config: Config, samples: dict[str, Sample], side_tables: dict[str, SideTable], copies: Copies | None
 ) -> dict[str, Part]:
     parts = {name: _read(config, it, side_tables, name in LEARNT_SOURCES) for name, it in samples.items()}
     whole, sample = parts["train"], samples["train"]
@@ -47,8 +55,8 @@ def rehearse(
     highest = HighestRanks(config.data.model_copy(update=scaled), len(whole))
     stretches = list(zip(sample.stretches, _row_numbers(sample), strict=True))
     for stretch, numbers in stretches if highest.parts else ():
-        highest.add(ranks(config, stretch.rows, numbers))
-    split = highest.split(config)
+        highest.add(ranks(config, stretch.rows, numbers, copies))
+    split = highest.split(config, copies)
     masks = [split.parts_of(stretch.rows, numbers) for stretch, numbers in stretches]
     for name in masks[0]:
         rows = np.flatnonzero(np.concatenate([it[name] for it in masks]))

@@ -10,6 +10,7 @@ from torch import nn
 
 from distrec.config import ModelSettings
 from distrec.embeddings.tables import INITIAL_DEVIATION
+from distrec.errors import InputError
 from distrec.features.layout import UNKNOWN, Field, Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
@@ -84,6 +85,11 @@ class CCCC(Model):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
+        if not (settings.linear or layout.logged_ids or layout.features("user", "item")):
+            raise InputError(
+                f"Without model.linear, {settings.name} reads no context features, and this log has "
+                "nothing else. Set model.linear=true, or leave model.name out."
+            )
         self.user, self.item = (Side(field, layout.features(field.side), settings) for field in layout.ids)
         self.attention = Attention(settings)
         self.context = Fields(layout.features("context", "cross") if settings.linear else [], dim=0)

@@ -28,7 +28,7 @@ def subtitle(run: Run) -> str:
     refit = ""
     if "refit" in run.metrics:
         cut = counted(run.metrics["refit"]["rows"], "pair" if run.ranks else "row")
-        refit = f" This page describes it before its refit: the saved model has also learnt the {cut} that were cut."
+        refit = f" The figures are from before its refit, in which the saved model learnt {cut} more."
     return f"A {config.task} model, {config.model.name}, {work}.{won}{refit}"
 
 

@@ -53,11 +53,17 @@ def _fixed(config: Config) -> dict[str, Any]:
 
 
 def _in_order_of(before: Config, config: Config) -> Config:
-    """A field's place follows from the order of the features, which means nothing to the user."""
+    """A field's place follows from the order of the features, which means nothing to the user.
+
+    Its text is read as it was, or the earlier vocabulary would not find it.
+    """
     sides = {}
     for side in ("user", "item", "context"):
         section = getattr(config, side)
-        features = {name: section.features[name] for name in getattr(before, side).features}
+        features = {
+            name: section.features[name].model_copy(update={"normalize": then.normalize})
+            for name, then in getattr(before, side).features.items()
+        }
         sides[side] = section.model_copy(update={"features": features})
     return config.model_copy(update=sides)
 

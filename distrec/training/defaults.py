@@ -56,7 +56,7 @@ def _for_rows(config: Config, size: Size) -> Config:
 
 
 def _unchecked_epochs(rows: int, table_rows: int) -> int:
-    """For a run that nothing stops early. The fewer rows each ID and value has, the sooner it is memorised."""
+    """With no early stopping. The fewer rows each ID and value has, the sooner it is memorised."""
     epochs = min(math.isqrt(rows // table_rows), MOST_UNCHECKED_EPOCHS)
     # A tiny log that is not sparse needs as many steps as a larger one's first epoch.
     return max(epochs, STEPS_PER_EPOCH * SMALLEST_BATCH // max(rows, SMALLEST_BATCH)) if epochs > 1 else 1

@@ -10,10 +10,11 @@ from distrec.data.records import lots_of
 from distrec.data.sources import input_columns, target_columns
 from distrec.data.survey import Survey
 from distrec.data.targets import read_labels, read_weights
+from distrec.evaluation.evaluate import new_ids
 from distrec.evaluation.grouped import GroupedRows, groups_of
 from distrec.evaluation.scenarios import SCENARIOS, with_gaps
 from distrec.evaluation.verdict import Slices
-from distrec.features.layout import UNKNOWN, Layout
+from distrec.features.layout import UNKNOWN, Layout, NewField
 from distrec.features.values import read_values
 from distrec.inference.pointwise import PointwiseModel
 from distrec.workflows.evaluate import share_of_negatives
@@ -50,11 +51,11 @@ def sum_rows(models: Sequence[PointwiseModel], survey: Survey) -> Slices:
 
 def _shared_layout(layouts: list[Layout]) -> Layout:
     """One slot for each column that either run can lose, in the same order whichever run comes first."""
-    listed = ([(it.name, it.side, it.kind) for it in own.ids + own.given("user", "item")] for own in layouts)
-    shared = Layout(())
-    for name, (side, kind) in {name: rest for own in sorted(listed) for name, *rest in own}.items():
-        shared = shared.plus(name, side, "id" if kind == "id" else "category", 2)
-    return shared
+    listed = ([(it.name, it.side, it.kind) for it in own.ids + own.content] for own in layouts)
+    kinds = {name: kind for own in sorted(listed) for name, _, kind in own}
+    return Layout(()).extended(
+        NewField(name, "user", "id" if kind == "id" else "category", 2) for name, kind in kinds.items()
+    )
 
 
 def _losses(shared: Layout, numbers: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
@@ -65,7 +66,7 @@ def _losses(shared: Layout, numbers: np.ndarray) -> dict[str, dict[str, np.ndarr
 
 
 def _new_ids(model: PointwiseModel, codes: np.ndarray) -> np.ndarray:
-    return codes[:, [field.start for field in model.encoder.layout.ids]] == UNKNOWN
+    return new_ids(model.encoder.layout, codes)
 
 
 def _score(model: PointwiseModel, codes: np.ndarray, lost: dict[str, np.ndarray]) -> np.ndarray:

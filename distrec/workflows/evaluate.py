@@ -77,7 +77,9 @@ def has_learnt(model: TrainedModel, survey: Survey) -> bool:
     """Whether the model was trained on the surveyed test rows."""
     with reading_bundle(model.folder):
         learnt = Learnt.load(model.folder)
-    return any(learnt.runs_of(survey.files["test"])) or learnt.has_rows(model.config, survey.sketches["test"])
+    return any(learnt.runs_of(survey.files["test"])) or learnt.has_rows(
+        model.config, survey.scans["test"].sketches
+    )
 
 
 def earlier_figures(config: Config, prepared: Prepared, progress: Progress) -> dict[str, Figures] | None:

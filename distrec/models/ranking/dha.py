@@ -17,6 +17,7 @@ from distrec.models.ranking.stacked import Stacked
 
 ALL_FEATURES = "all features"
 RIDGE_STRENGTH, RIDGE_SHARE = 15.0, 0.65
+_PROFILE_KINDS = ("category", "number")
 
 
 class Fused(Network):
@@ -110,11 +111,11 @@ def _sources(shape: Shape, settings: ModelSettings) -> list[Source]:
     sources = [shape.pairs()]
     if shape.side == "user" and settings.history:
         sources.append(shape.pairs(HISTORY, settings.history))
-    if profile := [field for field in shape.features if field.kind in ("category", "number")]:
+    if profile := [field for field in shape.features if field.kind in _PROFILE_KINDS]:
         sources.append(Source.of_features(PROFILE, profile))
     taken = {ALL_FEATURES, *(source.name for source in sources)}
     for field in shape.features:
-        if field not in profile:
+        if field.kind not in _PROFILE_KINDS:
             name = f"{field.name} column" if field.name in taken else field.name
             sources.append(Source.of_features(name, [field], ordered=field.kind == "sequence"))
     return sources
