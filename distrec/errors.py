@@ -3,9 +3,18 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_KEPT_AT_EACH_END = 2000
+
 
 class InputError(ValueError):
     """A mistake in a config, a file or a command. The message names the cause and the cure."""
+
+    def __str__(self) -> str:
+        return _shortened(super().__str__())
+
+
+class Refused(InputError, OSError):
+    """The disk or S3 would not give an input, which may itself be sound."""
 
 
 class Diverged(InputError):
@@ -27,8 +36,20 @@ class Stopped(Exception):
     """Training was asked to stop, and has saved a checkpoint."""
 
 
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would act on."""
+    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name, with a space before it; or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.6)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def _shortened(message: str) -> str:
+    """A message may quote a cell of any length. Its ends have the place and the cure."""
+    if len(message) <= 2 * _KEPT_AT_EACH_END:
+        return message
+    return f"{message[:_KEPT_AT_EACH_END]} ... {message[-_KEPT_AT_EACH_END:]}"

@@ -4,9 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import rich.progress
 from rich.console import Console
+from rich.text import Text
+
+from distrec.errors import printable
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -99,9 +103,15 @@ class Bars(Progress):
         self.bars.console.print(text)
 
 
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Every line and every cell of a table passes through here."""
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
 def plain_console(stderr: bool = False) -> Console:
-    """A console that prints users' column names and paths as they are, brackets and all."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    """A console that prints users' column names and paths as plain text, brackets and all."""
+    return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager

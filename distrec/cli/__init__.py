@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from distrec.allocator import keep_freed_memory
 from distrec.cli import comparing, datasets, inspecting, scoring, training
 from distrec.errors import InputError
+from distrec.progress import plain_console
 
 app = typer.Typer(
     help="Train recommenders on click logs, in one process or on a Ray cluster.",
@@ -29,11 +31,20 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         keep_freed_memory()
+        sys.unraisablehook = _unless_undecodable
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a column's letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(_with_lists_spelt_out(sys.argv[1:] if arguments is None else arguments), prog_name="distrec")
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        plain_console(stderr=True).print(f"Error: {error}")
+        sys.exit(1 if isinstance(error, OSError) else 2)
+
+
+def _unless_undecodable(event: "sys.UnraisableHookArgs") -> None:
+    """Arrow prints a traceback if an uneven row is not UTF-8, and then goes on to name the row."""
+    if event.exc_type is not UnicodeDecodeError:
+        sys.__unraisablehook__(event)
 
 
 def _with_lists_spelt_out(arguments: list[str]) -> list[str]:
