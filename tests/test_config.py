@@ -62,6 +62,8 @@ def test_a_config_saved_by_notepad_is_the_same(load, encoding):
         (SMALLEST, "output=", "output is required"),
         (SMALLEST + "user: {id: v}\n", "task=click", "line 5: not valid YAML: key 'user' is given twice"),
         ("data: [1,\n", "task=click", "not valid YAML"),
+        (SMALLEST, "train.epochs=!!int many", "does not fit its !! tag"),
+        (SMALLEST + "train:\u00a0\n  epochs: 3", "task=click", "no-break spaces"),
         ("", "task=click", "is not a config"),
         ("[" * 5000, "task=click", "nested too deeply"),
     ],
@@ -77,3 +79,32 @@ def test_a_tab_is_named_with_its_cure(tmp_path):
     (tmp_path / "config.yaml").write_text(SMALLEST + "train:\n\tepochs: 3\n")
     with pytest.raises(InputError, match=r"line 6.*Indent with spaces"):
         load_config(tmp_path / "config.yaml")
+
+
+def nested_aliases(member):
+    levels = [f"&a{level} " + member.format(", ".join([f"*a{level - 1}"] * 9)) for level in range(1, 12)]
+    return f"[&a0 {{x: y}}, {', '.join(levels)}]"
+
+
+@pytest.mark.parametrize(
+    "value", [nested_aliases("[{}]"), nested_aliases("{{<<: [{}]}}")], ids=["list", "merge"]
+)
+def test_aliases_that_stand_for_billions_of_values_are_refused(load, value):
+    for arguments in ([f"{SMALLEST}crosses: {value}"], [SMALLEST, f"crosses={value}"]):
+        with pytest.raises(InputError, match="far too many values"):
+            load(*arguments)
+
+
+def test_a_mapping_with_such_aliases_or_with_itself_in_it_is_refused(load):
+    with pytest.raises(InputError, match="far too many values"):
+        load_config(yaml.safe_load(f"{SMALLEST}crosses: {nested_aliases('[{}]')}"))
+    with pytest.raises(InputError, match="holds itself"):
+        load(f"{SMALLEST}crosses: &a [*a]")
+
+
+def test_ordinary_anchors_and_merges_work_for_thousands_of_features(load):
+    features = "a: &a {kind: set, min_count: 2}, b: &b {<<: *a, min_count: 3}, c: {<<: *b, max_length: 9}"
+    more = "".join(f", f{number}: *b" for number in range(3000))
+    config = load(f"{SMALLEST}context: {{features: {{{features}{more}}}}}")
+    assert (config.features["c"].min_count, config.features["c"].max_length) == (3, 9)
+    assert config.features["f2999"] == config.features["b"]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, ClassVar
 
 import yaml
@@ -13,6 +14,10 @@ from distrec.errors import InputError
 
 ConfigSource = Config | Mapping[str, Any] | storage.PathLike
 
+MOST_PROBLEMS_SHOWN = 20
+# With its aliases written out, a config may have this many characters, and this many for each of its own.
+_FREE_SIZE, _MOST_GROWTH = 100_000, 50
+
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type, so a column called `on` or `007` keeps its name."""
@@ -22,13 +27,14 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Before any merge, which may well bring a key again."""
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(None, None, f"key {key.value!r} is given twice", key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+            seen.add(key.value)
+        return node
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
@@ -36,6 +42,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if isinstance(source, Config):
         settings = source.model_dump(exclude_unset=True)
     elif isinstance(source, Mapping):
+        _refuse_growth(source, "The config")
         settings = copy.deepcopy(dict(source))
     else:
         settings = _read(storage.absolute(source))
@@ -47,7 +54,10 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
-        raise InputError("\n".join(_describe(problem) for problem in error.errors())) from None
+        problems = [_describe(problem) for problem in error.errors()[:MOST_PROBLEMS_SHOWN]]
+        if more := error.error_count() - len(problems):
+            problems.append(f"And {more:,} more.")
+        raise InputError("\n".join(problems)) from None
 
 
 def with_settings(config: Config, values: Mapping[str, Any]) -> Config:
@@ -95,15 +105,56 @@ def _read(path: str) -> dict[str, Any]:
 
 def _parse(text: bytes | str, origin: str) -> Any:
     try:
-        return yaml.load(text, _TextLoader)
+        loader = _TextLoader(text)
+        node = loader.get_single_node()
+        _refuse_growth(node, origin)
+        return loader.construct_document(node) if node else None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cure = " Indent with spaces, not tabs." * ("'\\t'" in str(error.problem))
+        cure = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if "\u00a0".encode() in (text if isinstance(text, bytes) else text.encode(errors="replace")):
+            cure += " It has no-break spaces, as text from a web page does. Replace them with plain ones."
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{cure}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} is not YAML text. Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(f"{origin} is nested too deeply to be a config.") from None
+    except InputError:
+        raise
+    except (ValueError, LookupError, AttributeError):  # What PyYAML makes of `!!int x` and the like.
+        raise InputError(f"{origin}: not valid YAML: a value does not fit its !! tag.") from None
+
+
+def _refuse_growth(root: Any, origin: str) -> None:
+    """Aliases of aliases let a few lines stand for billions of values. `root` is YAML's node or a mapping."""
+    sizes: dict[int, int] = {}
+    own_size = 0
+
+    def size_of(value: Any) -> int:
+        nonlocal own_size
+        own_size += 1
+        if id(value) not in sizes:
+            characters, members = _parts_of(value)
+            own_size += characters
+            sizes[id(value)] = 1 + characters + sum(map(size_of, members))
+        return sizes[id(value)]
+
+    try:
+        size = size_of(root)
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply to be a config, or holds itself.") from None
+    if size > _FREE_SIZE + _MOST_GROWTH * own_size:
+        raise InputError(f"{origin} has aliases that stand for far too many values. Nest fewer of them.")
+
+
+def _parts_of(value: Any) -> tuple[int, Iterable[Any]]:
+    """The number of its own characters, and the values in it."""
+    content = value.value if isinstance(value, yaml.Node) else value
+    if isinstance(content, Mapping):
+        return 0, chain.from_iterable(content.items())
+    if isinstance(content, list | tuple):
+        return 0, content
+    return len(content) if isinstance(content, str) else 0, ()
 
 
 def _set(settings: dict[str, Any], key: str, value: Any) -> None:
