@@ -7,6 +7,9 @@ from distrec.config import Config, Data
 from distrec.config.loading import with_settings
 from distrec.errors import InputError
 
+# Not NA or None, which are also a country's code and an ordinary category.
+NULLS = ["", "\\N", "NULL", "null", "nan", "NaN", "NaT", "<NA>", "#N/A"]
+
 
 @dataclass(frozen=True)
 class Dialect:

@@ -4,23 +4,27 @@ import csv
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distrec import storage
 from distrec.config import Data
+from distrec.data.changes import Snapshot
 from distrec.data.dialect import Dialect
+from distrec.data.formats import is_parquet, is_text
 from distrec.data.listing import list_files
 from distrec.data.parquet_columns import Implied
 from distrec.data.partitions import partitions_of, within
-from distrec.data.text import Header, header_cure, is_text, read_header, suffix_of
-from distrec.errors import InputError, did_you_mean
+from distrec.data.table_formats import TableFinder
+from distrec.data.text import Header, header_cure, read_header
+from distrec.data.walking import Info
+from distrec.errors import InputError, Refused, did_you_mean
 
-_OTHER_FORMATS = ".json .jsonl .ndjson .xlsx .xls .ods .avro .orc .feather .arrow .zip .xz .tar .pkl"
+BYTES_SUMMED = 1 << 26
+"""How much is read for checksums, over all the files that are found together."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class File:
     """The columns that are not stored under their name."""
     stamp: str = ""
     """Unlike the version, this also changes when the size and the time of modification are kept."""
+    snapshot: Snapshot | None = None
 
     @property
     def size(self) -> int:
@@ -52,18 +57,25 @@ class File:
         """In the file itself, and not in its folder's name."""
         return column in self.columns or column in self.implied.paths
 
+    def confirm_unchanged(self) -> None:
+        if self.snapshot:
+            self.snapshot.confirm(self.path)
 
-def find_files(paths: Iterable[str], data: Data | Dialect, dates: str | None = None) -> list[File]:
+
+def find_files(
+    paths: Iterable[str], data: Data | Dialect, dates: str | None = None, tables: TableFinder | None = None
+) -> list[File]:
     """The files of some paths, folders or globs, in a fixed order."""
     dialect = data if isinstance(data, Dialect) else Dialect.of(data)
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, Info] = {}
+    tables = tables or TableFinder()
     for path in paths:
         with reading(path):
-            found |= list_files(path)
-    if dates:
-        found = {path: found[path] for path in within(list(found), dates)}
+            found |= list_files(path, tables)
+    chosen = within(list(found), dates) if dates else list(found)
+    share = BYTES_SUMMED // max(len(chosen), 1)
     with ThreadPoolExecutor(16) as threads:
-        files = list(threads.map(lambda entry: _describe(entry[0], entry[1], dialect), found.items()))
+        files = list(threads.map(lambda path: _describe(path, found[path], dialect, share), chosen))
     # A file with no rows often has no columns either.
     filled = [file for file in files if any(file.row_groups) or (file.header and file.columns)]
     return _with_other_cases(filled) or files[:1]
@@ -75,10 +87,11 @@ def require_columns(files: list[File], names: Iterable[str], cure: str = "", eve
         lacking = [file for file in files if not file.has(name)]
         if lacking and (everywhere or len(lacking) == len(files)):
             file = lacking[0]
-            hint = did_you_mean(name, file.columns)
-            # A missing feature or a near miss is no sign of a wrong header.
-            if file.header and everywhere and not (hint and file.columns[1:]):
-                hint = header_cure(file.header) or hint
+            typed = [it for it in file.columns if it.partition(":")[0] == name]  # RecBole's user_id:token.
+            hint = f" Did you mean {typed[0]!r}?" if typed else did_you_mean(name, file.columns)
+            if file.header and everywhere:  # A missing feature is no sign of a wrong header.
+                with reading(file.path):
+                    hint = header_cure(file.header) or hint
             raise InputError(f"{file.path} has no column {name!r}.{hint}{cure}")
         for file in files:
             if file.columns.count(name) > 1:
@@ -99,16 +112,37 @@ def reading(path: str, dialect: Dialect | None = None) -> Iterator[None]:
         OSError,
     ) as error:
         cause = str(error).strip().partition("\n")[0][:300]
+        if isinstance(error, OSError) and _is_refusal(error):
+            raise Refused(f"Cannot read {path}: {cause}") from None
+        if "CRC checksum" in cause:
+            cause = "it is damaged, for a page's checksum fails. Copy or write it again."
         if dialect and (isinstance(error, UnicodeError) or "UTF8" in cause):
             cure = dialect.cure("encoding", "cp1252")
             cause = f"it is not {dialect.encoding} text. Name its encoding: {cure}, or utf-16, for example."
+            if not is_text(path):
+                cause = f"it is not Parquet, and {cause} If it is no data, move it away."
         raise InputError(f"Cannot read {path}: {cause}") from None
+
+
+@contextmanager
+def reading_file(file: File) -> Iterator[None]:
+    """As `reading`. But whatever goes wrong with a file that has changed, the change is the cause."""
+    try:
+        with reading(file.path, file.header.dialect if file.header else None):
+            yield
+    except Exception:
+        with suppress(OSError):
+            file.confirm_unchanged()
+        raise
 
 
 def open_parquet(path: str) -> pq.ParquetFile:
     # As nanoseconds, Spark's INT96 timestamps wrap round after the year 2262.
     return pq.ParquetFile(
-        path.removeprefix("s3://"), filesystem=storage.filesystem(path), coerce_int96_timestamp_unit="us"
+        path.removeprefix("s3://"),
+        filesystem=storage.filesystem(path),
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
     )
 
 
@@ -116,22 +150,28 @@ def row_groups_of(parquet: pq.ParquetFile) -> tuple[int, ...]:
     return tuple(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
 
 
-def _describe(path: str, info: dict[str, Any], dialect: Dialect) -> File:
-    version = f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
-    partitions, suffix = partitions_of(path), suffix_of(path)
-    if suffix in _OTHER_FORMATS.split():
-        raise InputError(f"Cannot read {path}: convert {suffix} files to Parquet, CSV or TSV.")
-    stamp = f"{version}:{info.get('ino')}:{info.get('created')}"
-    with reading(path, dialect):
-        # Hive, Athena and BigQuery name their parts 000000_0 or 000000000000.gz, whatever is in them.
-        if is_text(path) or not (suffix or storage.read_bytes(path, 0, 4) == b"PAR1"):
-            header = read_header(path, dialect)
-            return File(path, version, header.names, partitions, parquet=None, header=header, stamp=stamp)
-    with reading(path), open_parquet(path) as parquet:
-        schema, row_groups = parquet.schema_arrow, row_groups_of(parquet)
-        implied = Implied.by(schema, sum(row_groups))
-        columns = (*(name for name in schema.names if name == name.strip()), *implied.names)
-        return File(path, version, columns, partitions, path, row_groups, implied=implied, stamp=stamp)
+def _is_refusal(error: OSError) -> bool:
+    """Of the disk or of S3. Arrow raises OSError for what is wrong inside a file too, but with no number."""
+    if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
+        return False
+    return isinstance(error, PermissionError) or bool(error.errno) or str(error).startswith("Cannot reach")
+
+
+def _describe(path: str, info: Info, dialect: Dialect, most_bytes_summed: int) -> File:
+    with reading(path):
+        snapshot = Snapshot.take(path, info, most_bytes_summed)
+    partitions = partitions_of(path) | info.get("partitions", {})
+    file = File(path, snapshot.version, (), partitions, None, stamp=snapshot.stamp, snapshot=snapshot)
+    with reading_file(file):
+        if not is_parquet(path):
+            with reading(path, dialect):
+                header = read_header(path, dialect)
+            return replace(file, columns=header.names, header=header)
+        with open_parquet(path) as parquet:
+            schema, row_groups = parquet.schema_arrow, row_groups_of(parquet)
+    implied = Implied.by(schema, sum(row_groups))
+    columns = (*(name for name in schema.names if name == name.strip()), *implied.names)
+    return replace(file, columns=columns, parquet=path, row_groups=row_groups, implied=implied)
 
 
 def _with_other_cases(files: list[File]) -> list[File]:

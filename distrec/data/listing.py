@@ -1,88 +1,75 @@
 """Which files a path, a folder or a glob stands for."""
 
-import os
 import re
-from fnmatch import fnmatch
-from pathlib import PurePath
-from typing import Any
+from dataclasses import replace
 
 from distrec import storage
+from distrec.data.formats import is_text
+from distrec.data.not_data import is_note, is_of_a_run, runs_among
+from distrec.data.table_formats import TableFinder
+from distrec.data.walking import Info, Selection, info_of, real_path
 from distrec.errors import InputError
 
-# What lies beside data without being data. Any other file is read, or else stops the run.
-_NOT_DATA = (
-    *("readme*", "licen[cs]e*", "*.md", "*.yaml", "*.yml", "*.log", "*.crc"),
-    *("*$folder$", "*.metadata", "*manifest", "*-manifest.csv"),  # From EMR, Athena and Redshift.
-    *("~$*", "thumbs.db", "desktop.ini"),
-)
-_TABLE_FORMATS = {"*/_delta_log/*": "Delta", "*/.hoodie/*": "Hudi", "*/metadata/*.metadata.json": "Iceberg"}
+_UUID_OR_NUMBER = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){4}[0-9a-f]{8}|([0-9]+)")
 
 
-def list_files(path: str) -> dict[str, dict[str, Any]]:
-    """Each file's path, with what its filesystem says of it."""
-    disk, scheme = storage.filesystem(path), "" if storage.is_local(path) else "s3://"
-    given = path.removeprefix(scheme)
+def list_files(path: str, tables: TableFinder | None = None) -> dict[str, Info]:
+    """Each file's path, in natural order, with what its filesystem says of it.
+
+    A Delta table's files also have their `partitions`. `tables` may be shared by several calls.
+    """
+    tables = tables or TableFinder()
     if storage.is_file(path):
-        return {path: _info(path)}
-    matches = {given: {"type": "directory"}} if storage.exists(path) else disk.glob(path, detail=True)
-    found: dict[str, dict[str, Any]] = {}
-    for match, info in matches.items():
-        found |= (
-            _files_in(scheme + match)
-            if storage.is_folder(scheme + match)
-            else {match: _followed(match, info)}
-        )
-    for pattern, name in _TABLE_FORMATS.items():
-        if any(fnmatch(file, pattern) for file in found):
-            raise InputError(
-                f"{path} holds a {name} table, whose folder also has rows that were deleted or replaced. "
-                "Export it to plain Parquet."
-            )
-    runs = tuple(file.removesuffix("run.json") for file in found if file.endswith("/run.json"))
-    data = {
-        scheme + file: info
-        for file, info in sorted(found.items())
-        if not file.startswith(runs)
-        and _is_data(file, given)
-        and info["size"]
-        and not _is_json_note(scheme + file)
+        return _committed({path: info_of(path)}, Selection(path), tables)
+    exists = storage.exists(path)
+    selection = Selection(path) if exists else Selection.of_glob(path)
+    seen = selection.walk() if exists or (selection.steps and storage.is_folder(selection.base)) else {}
+    tables.remember(selection.base, seen)
+    taken, runs = {file: info for file, info in seen.items() if selection.takes(file)}, runs_among(seen)
+    files = {
+        file: info
+        for file, info in taken.items()
+        if info["type"] != "directory" and info["size"] and not is_of_a_run(file, runs)
     }
+    files = _committed(files, selection, tables)
+    data = {file: files[file] for file in sorted(files, key=natural_order) if not is_note(file)}
     if not data:
-        raise InputError(f"{path} {'holds no Parquet, CSV or TSV files' if matches else 'does not exist'}.")
+        found = exists or taken
+        raise InputError(f"{path} {'holds no Parquet, CSV or TSV files' if found else 'does not exist'}.")
     return data
 
 
-def _files_in(folder: str) -> dict[str, dict[str, Any]]:
-    """Links are followed, except those that lead back to a folder above them."""
-    found = {}
-    for path, info in storage.filesystem(folder).find(folder, detail=True).items():
-        if not (info.get("islink") and storage.is_folder(path)):
-            found[path] = _followed(path, info)
-        elif os.path.realpath(path) not in map(os.path.realpath, PurePath(path).parents):
-            found |= _files_in(path)
-    return found
+def natural_order(path: str) -> tuple[str, str]:
+    """A key by which part-2 comes before part-10."""
+    return _UUID_OR_NUMBER.sub(lambda found: found[0].zfill(24), path), path
 
 
-def _followed(path: str, info: dict[str, Any]) -> dict[str, Any]:
-    """A broken link keeps a size, so that reading it stops the run."""
-    if not info.get("islink"):
-        return info
-    return _info(path) if storage.exists(path) else info | {"size": 1}
-
-
-def _info(path: str) -> dict[str, Any]:
-    """Of a link's target, whose changes are the ones that matter."""
-    return storage.filesystem(path).info(os.path.realpath(path) if storage.is_local(path) else path)
-
-
-def _is_json_note(path: str) -> bool:
-    """A schema or a manifest is one JSON value. A value on each line is rows, which must not be lost."""
-    return path.lower().endswith(".json") and not re.search(rb"}\r?\n{", storage.read_bytes(path, 0, 1 << 16))
-
-
-def _is_data(file: str, given: str) -> bool:
-    """Spark's and Hive's own files start with _ or a dot, as _SUCCESS and _temporary/ do."""
-    added = set(file.split("/")) - set(given.split("/"))
-    if any(name.startswith(("_", ".")) and "=" not in name for name in added):
-        return False
-    return not any(fnmatch(file.rsplit("/", 1)[-1].lower(), pattern) for pattern in _NOT_DATA)
+def _committed(files: dict[str, Info], selection: Selection, tables: TableFinder) -> dict[str, Info]:
+    """Of the files in a Delta table, those of its latest version, none of which may be missing."""
+    kept, real_paths, met = {}, set(), set()
+    for path, info in files.items():
+        real = real_path(path)
+        table = tables.table_of(real.rpartition("/")[0])
+        if table is None or is_text(path):
+            kept[path] = info
+            continue
+        met.add(table)
+        if real in table.partitions:
+            table.require_whole(real)
+            kept[path] = info | {"partitions": table.partitions[real]}
+            real_paths.add(real)
+    real_selection = replace(selection, base=real_path(selection.base))
+    for table in met:  # A commit may have come since the folder was listed.
+        for real in sorted(filter(real_selection.takes, table.partitions.keys() - real_paths)):
+            if not storage.is_file(real):
+                raise InputError(f"The Delta table {table.root} lists {real}, which is not there. Repair it.")
+            table.require_whole(real)
+            path = selection.base + real.removeprefix(real_selection.base)
+            kept[path] = info_of(path) | {"partitions": table.partitions[real]}
+    if met and not kept:
+        path = "/".join([selection.base, *selection.steps])
+        raise InputError(
+            f"{path} is not in its Delta table's latest version. Give the table's folder or, if these rows "
+            "are not the table's, move them out of it."
+        )
+    return kept

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from distrec import storage
 from distrec.config import Config
 from distrec.data.cells import with_plain_numbers
-from distrec.data.files import File, open_parquet, reading, row_groups_of
+from distrec.data.files import File, open_parquet, reading_file, row_groups_of
 from distrec.data.parquet_columns import Implied
 from distrec.data.text import read_text
 from distrec.features.columns import naming
@@ -44,12 +44,25 @@ def read_file(
     wanted = dict.fromkeys(columns)
     own = [name for name in wanted if file.holds(name)]
     given = {name: value for name, value in file.partitions.items() if name in wanted and name not in own}
-    for batch in _batches(file, own, config, row_groups):
+    for batch in _confirmed(file, _batches(file, own, config, row_groups)):
         rows = pa.Table.from_batches([batch])
         for name, value in given.items():
             rows = rows.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
         if batch.num_rows:
             yield rows
+
+
+def _confirmed(file: File, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """No batch is passed on unless the file is still the one that was listed."""
+    # Once S3 has opened a file, it refuses to go on with another version.
+    local, count = storage.is_local(file.path), 0
+    with reading_file(file):
+        for count, batch in enumerate(batches, 1):
+            if local or count == 1:
+                file.confirm_unchanged()
+            yield batch
+        if local or not count:
+            file.confirm_unchanged()
 
 
 def _batches(file: File, columns: list[str], config: Config, row_groups: list[int] | None) -> Iterator[Any]:
@@ -58,16 +71,15 @@ def _batches(file: File, columns: list[str], config: Config, row_groups: list[in
         assert file.header
         # Where there is no label or time to give, a row of empty cells is one to score.
         skip_blank = any(name and file.holds(name) for name in (config.data.label, config.data.time))
-        with reading(file.path, file.header.dialect):
-            for batch in read_text(file.path, file.header, stored, skip_blank):
-                with naming(f"{file.path}:"):
-                    batch = with_plain_numbers(
-                        file.implied.columns(batch, columns, 0), config, file.header.dialect
-                    )
-                yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
+        for batch in read_text(file.path, file.header, stored, skip_blank):
+            with naming(f"{file.path}:"):
+                batch = with_plain_numbers(
+                    file.implied.columns(batch, columns, 0), config, file.header.dialect
+                )
+            yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
     else:
         row = sum(file.row_groups[: row_groups[0]]) if row_groups else 0
-        with reading(file.path), open_parquet(file.parquet) as parquet:
+        with open_parquet(file.parquet) as parquet:
             # Arrow keeps the bytes of all the row groups that it was asked for, so it is asked for a few.
             starts, wanted = np.cumsum((0, *file.row_groups)), row_groups or range(len(file.row_groups))
             for _, some in groupby(wanted, key=lambda index: starts[index] // ROWS_BUFFERED):
@@ -83,7 +95,7 @@ def stage_text(config: Config, columns: list[str], file_and_copy: tuple[File, st
     with storage.open_file(copy, "wb") as target:
         schema = pa.schema([(name, pa.string()) for name in own])
         with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
-            for rows in _joined(read_file(file, own, config)):
+            for rows in joined(read_file(file, own, config), BATCH_ROWS):
                 writer.write_table(rows)
     columns_now = tuple(dict.fromkeys([*file.columns, *own]))
     with open_parquet(copy) as parquet:
@@ -119,12 +131,12 @@ def map_piece(
             row += rows.num_rows
 
 
-def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows in tables of about BATCH_ROWS."""
+def joined(tables: Iterable[pa.Table], rows_each: int) -> Iterator[pa.Table]:
+    """The same rows in tables of about `rows_each`."""
     waiting: list[pa.Table] = []
     for table in tables:
         waiting.append(table)
-        if sum(part.num_rows for part in waiting) >= BATCH_ROWS:
+        if sum(part.num_rows for part in waiting) >= rows_each:
             yield pa.concat_tables(waiting)
             waiting = []
     if waiting:

@@ -1,13 +1,15 @@
 """CSV and TSV files. Cells come as they were typed, so that "007" is not 7."""
 
+import atexit
 import csv
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
-from pathlib import PurePosixPath
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -15,43 +17,30 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from distrec import storage
-from distrec.data.dialect import Dialect
+from distrec.data.dialect import NULLS, Dialect
+from distrec.data.formats import SEPARATORS, compression_of, suffix_of
+from distrec.data.header_cures import cure_for
+from distrec.data.quotes import QuoteCheck
 from distrec.errors import InputError
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|", ".txt": ",", ".dat": ","}
 ANY_SEPARATOR = "[,;\t|\x01]"
-BLOCK_BYTES = 1 << 22
-# Not NA or None, which are also a country's code and an ordinary category.
-NULLS = ["", "\\N", "NULL", "null", "nan", "NaN", "NaT", "<NA>", "#N/A"]
+BLOCK_BYTES, MOST_ROW_BYTES = 1 << 22, 1 << 26
+LINES_LOOKED_AT = 20
+_handlers: weakref.WeakSet[Callable] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
 class Header:
+    path: str
     names: tuple[str, ...]
     dialect: Dialect
     """With the separator that this file has."""
     lines_above: int
 
 
-def is_text(path: str) -> bool:
-    return suffix_of(path) in SEPARATORS
-
-
-def suffix_of(path: str) -> str:
-    """Of the file that is left when it is decompressed."""
-    name = PurePosixPath(path.lower())
-    return name.with_suffix("").suffix if name.suffix in COMPRESSIONS else name.suffix
-
-
-def compression_of(path: str) -> str | None:
-    return COMPRESSIONS.get(PurePosixPath(path).suffix.lower())
-
-
 def read_header(path: str, dialect: Dialect) -> Header:
-    with _open(path) as stream:
-        lines = io.TextIOWrapper(stream, dialect.encoding, errors="replace", newline="")
-        first = lines.readline(BLOCK_BYTES).removeprefix("\ufeff")
+    with closing(_lines(path, dialect)) as lines:
+        first = next(lines, "")
         if "\ufffd" in first or "\0" in first:
             raise UnicodeError
         declared = re.fullmatch(r'"?sep=([\x01-\x7f])"?[,;\t]*', first.rstrip("\r\n"))  # As Excel reads it.
@@ -61,39 +50,24 @@ def read_header(path: str, dialect: Dialect) -> Header:
         lines_above = int(bool(declared))
         for row in rows:
             if any(names := tuple(name.strip() for name in row)):
-                return Header(names, replace(dialect, separator=separator), lines_above)
+                return Header(path, names, replace(dialect, separator=separator), lines_above)
             lines_above += 1
-    return Header((), dialect, 0)
+    return Header(path, (), dialect, 0)
 
 
 def header_cure(header: Header) -> str:
-    """A sentence on why the header may lack a column, with a space before it; or nothing."""
-    line = (header.dialect.separator or "").join(header.names)
-    others = [it for it in ",;\t|\x01" if it != header.dialect.separator and it in line]
-    if not line:
-        return " It is empty."
-    if line.startswith("{"):
-        return " It seems to be JSON. Convert it to Parquet or CSV."
-    if any(re.fullmatch(r"-?[\d.]+", cell) for cell in re.split(ANY_SEPARATOR, line)):
-        return (
-            f" Its first line, {line[:60]!r}, seems to be a row. A text file needs a header: in Spark, "
-            'write it with .option("header", True).'
-        )
-    if others or len(header.names) == 1:
-        likely = max(others or [";"], key=line.count)
-        cure = header.dialect.cure("separator", "tab" if likely == "\t" else repr(likely))
-        return f" Its first line must be the header, and is {line[:60]!r}. For another separator, {cure}."
-    return " Its first line must be the header." if not all(header.names[1:]) else ""
+    """Sentences on why the header may lack a column, with a space before them; or nothing."""
+    with closing(_lines(header.path, header.dialect)) as lines:
+        first = islice(lines, header.lines_above, header.lines_above + LINES_LOOKED_AT if header.names else 0)
+        return cure_for([line.rstrip("\r\n") for line in first if line.strip()], header.dialect)
 
 
 def read_text(path: str, header: Header, wanted: list[str], skip_blank: bool) -> Iterator[pa.RecordBatch]:
     """With `skip_blank`, a row of nothing but separators is an empty line."""
     if not header.names:
         return
-    dialect, header_rows = header.dialect, 1
-    for batch in _parse(path, header, wanted):
-        if dialect.quoted is None:
-            _check_quotes(path, batch, dialect)
+    header_rows = 1
+    for batch in _checked(path, header, wanted):
         batch, header_rows = batch[header_rows:], 0 if batch.num_rows else header_rows
         if skip_blank and all(cells.null_count for cells in batch.columns):
             batch = batch.filter(pa.array(sum(it.is_valid().to_numpy(False) for it in batch.columns) > 0))
@@ -108,8 +82,48 @@ def _open(path: str) -> Iterator[pa.NativeFile]:
         yield pa.input_stream(raw, compression=compression_of(path))
 
 
-def _parse(path: str, header: Header, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+def _lines(path: str, dialect: Dialect) -> Generator[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_BYTES))  # For the readers of these lines.
+    with _open(path) as stream:
+        text = io.TextIOWrapper(stream, dialect.encoding, errors="replace", newline="")
+        yield text.readline(BLOCK_BYTES).removeprefix("\ufeff")
+        while line := text.readline(MOST_ROW_BYTES):
+            yield line
+
+
+def _checked(path: str, header: Header, wanted: list[str]) -> Iterator[pa.RecordBatch]:
     """All rows, of which the header is the first."""
+    if header.dialect.quoted is not None:
+        yield from _rows_of_any_length(path, header, wanted)
+        return
+    with closing(_lines(path, header.dialect)) as lines:
+        quotes = QuoteCheck(path, header.names, header.dialect, lines)
+        for batch in _rows_of_any_length(path, header, wanted):
+            quotes.check(batch)
+            yield batch
+
+
+def _rows_of_any_length(path: str, header: Header, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+    """Arrow needs each row to fit a block. Large blocks take memory, so they are a second attempt."""
+    done = 0
+    for block_bytes in (BLOCK_BYTES, MOST_ROW_BYTES):
+        known = done
+        try:
+            for batch in _parse(path, header, wanted, block_bytes):
+                fresh, known = batch[known:], max(known - batch.num_rows, 0)
+                done += fresh.num_rows
+                yield fresh
+            return
+        except pa.ArrowInvalid as error:
+            if "straddl" not in str(error):
+                raise
+    raise InputError(
+        f"{path}: row {done + 1:,} is longer than {MOST_ROW_BYTES >> 20} MB, or opens a quote that is never "
+        "closed. Mend the row, or write the file as Parquet."
+    )
+
+
+def _parse(path: str, header: Header, wanted: list[str], block_bytes: int) -> Iterator[pa.RecordBatch]:
     dialect, uneven = header.dialect, []
 
     def on_uneven(row: pa.csv.InvalidRow) -> str:
@@ -118,9 +132,10 @@ def _parse(path: str, header: Header, wanted: list[str]) -> Iterator[pa.RecordBa
         uneven.append(row)
         return "error"
 
+    _handlers.add(on_uneven)
     reading = pa.csv.ReadOptions(
         use_threads=False,
-        block_size=BLOCK_BYTES,
+        block_size=block_bytes,
         skip_rows=header.lines_above,
         column_names=header.names,
         encoding=dialect.encoding,
@@ -150,35 +165,17 @@ def _parse(path: str, header: Header, wanted: list[str]) -> Iterator[pa.RecordBa
         ) from None
 
 
+@atexit.register
+def _wait_for_arrow() -> None:
+    """One of Arrow's threads lets go of a handler. Should Python be ending by then, the process aborts."""
+    deadline = time.monotonic() + 0.2
+    while _handlers and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
 def _trimmed(cells: pa.Array) -> pa.Array:
     """Spaces beside a separator are layout, as in `7, 12`."""
     trimmed = pc.ascii_trim_whitespace(cells)
     if trimmed.equals(cells):
         return cells
     return pc.if_else(pc.is_in(trimmed, pa.array(NULLS)), None, trimmed)
-
-
-def _check_quotes(path: str, batch: pa.RecordBatch, dialect: Dialect) -> None:
-    for name, cells in zip(batch.schema.names, batch.columns, strict=True):
-        content = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        # Read as plain CSV, Spark's "12\" single" ends at the escaped quote and keeps the last one.
-        suspect = cells.type == pa.string() and b"\\" in content
-        if suspect and (cut := cells.filter(pc.match_substring_regex(cells, r'^[^"]*\\([^"].*)?"$'))):
-            raise InputError(
-                f"{path}: a cell of {name!r} seems to escape quotes as Spark does: {cut[0].as_py()[:40]!r}. "
-                f"If so, {dialect.cure('quoted', 'backslash')}; if the cell is right, true."
-            )
-        if b"\n" not in content:
-            continue
-        # A quote that opens by accident takes every row up to the next quote into one cell.
-        for cell in cells.filter(pc.match_substring(cells, "\n")).cast(pa.binary()).to_pylist():
-            line_breaks = sum(bool(line.strip()) for line in cell.split(b"\n")) - 1
-            listed = cell.startswith(b"[") and cell.rstrip().endswith(b"]")  # Snowflake indents its arrays.
-            separators = cell.count(str(dialect.separator).encode())
-            if separators >= (batch.num_columns - 1) * max(line_breaks, 1) and not listed:
-                start = cell[:40].decode(errors="replace")
-                raise InputError(
-                    f"{path}: a cell of {name!r} opens a quote and seems to hold whole rows: {start!r}. If "
-                    f"quotes are ordinary characters here, {dialect.cure('quoted', 'false')}; if the cell "
-                    "is right, true."
-                )

@@ -1,0 +1,96 @@
+"""Delta tables. `deltalake` says which files the latest version has, and they are read as any Parquet is."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from distrec import storage
+from distrec.errors import InputError
+
+# With these, a file holds its rows as they are. Column mapping and deletion vectors are looked at apart.
+_PLAIN_FEATURES = {
+    *("timestampNtz", "typeWidening", "typeWidening-preview", "v2Checkpoint", "vacuumProtocolCheck"),
+    *("variantType", "variantType-preview", "columnMapping", "deletionVectors"),
+}
+_EXPORT = "Write its rows elsewhere as plain Parquet."
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaTable:
+    root: str
+    partitions: dict[str, dict[str, str | None]]
+    """By the path of each file of the latest version. Its folders need not say the same."""
+    partly_deleted: set[str]
+    """The files that have a deletion vector."""
+
+    @classmethod
+    def open(cls, root: str) -> Self:
+        actions = _add_actions(root)
+        paths = [_path_in(root, it) for it in actions["path"].to_pylist()]
+        values: list[Any] = [{}] * len(paths)
+        if "partition" in actions.column_names:
+            as_text = pa.struct([(it.name, pa.string()) for it in actions["partition"].type])
+            values = actions["partition"].cast(as_text).to_pylist()
+        vectors = actions["deletion_vector"].to_pylist() if "deletion_vector" in actions.column_names else []
+        partly_deleted = {path for path, vector in zip(paths, vectors, strict=False) if vector}
+        return cls(root, dict(zip(paths, values, strict=True)), partly_deleted)
+
+    def require_whole(self, path: str) -> None:
+        if path in self.partly_deleted:
+            raise InputError(
+                f"The Delta table {self.root} marks deleted rows with deletion vectors, which distrec does "
+                f"not apply. Rewrite its files with REORG TABLE ... APPLY (PURGE). The first is {path}."
+            )
+
+
+def _add_actions(root: str) -> pa.Table:
+    try:
+        import deltalake
+    except ImportError:
+        raise InputError(f"{root} is a Delta table. To read it: pip install 'distrec[delta]'") from None
+    local = storage.is_local(root)
+    try:
+        table = deltalake.DeltaTable(
+            Path(root).as_uri() if local else root, storage_options=None if local else _s3_options()
+        )
+        mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+        if mapping.lower() != "none":
+            raise InputError(
+                f"The Delta table {root} uses column mapping, so its files have other names for the "
+                f"columns. {_EXPORT}"
+            )
+        for feature in sorted(set(table.protocol().reader_features or ()) - _PLAIN_FEATURES):
+            raise InputError(f"The Delta table {root} uses {feature}, which distrec cannot read. {_EXPORT}")
+        return pa.table(table.get_add_actions())
+    except deltalake.exceptions.DeltaError as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise InputError(f"Cannot read the log of the Delta table {root}: {cause}") from None
+
+
+def _s3_options() -> dict[str, str]:
+    """`deltalake` has an S3 client of its own, which is given the settings that ours has found."""
+    from botocore.session import Session
+
+    settings = storage.filesystem("s3://").s3.meta
+    options = {"aws_region": settings.region_name if settings.region_name != "aws-global" else None}
+    if not settings.endpoint_url.endswith(".amazonaws.com"):
+        options |= {"aws_endpoint_url": settings.endpoint_url, "aws_allow_http": "true"}
+    if credentials := Session().get_credentials():
+        keys = credentials.get_frozen_credentials()
+        options |= {
+            "aws_access_key_id": keys.access_key,
+            "aws_secret_access_key": keys.secret_key,
+            "aws_session_token": keys.token,
+        }
+    return {key: value for key, value in options.items() if value}
+
+
+def _path_in(root: str, logged: str) -> str:
+    """The log has URIs, which are relative unless the table is a shallow clone."""
+    scheme, colon, _ = logged.partition(":/")
+    if not (logged.startswith("/") or (colon and scheme.isalnum())):
+        return f"{root}/{unquote(logged)}"
+    raise InputError(f"The Delta table {root} is a clone whose files lie in another table. {_EXPORT}")
