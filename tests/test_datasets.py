@@ -2,20 +2,26 @@
 
 import gzip
 import shutil
+import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from commands import snapshot
+from logs import prepared_for, records_of
 
 import distrec
+from distrec import storage
 from distrec.cli import main
-from distrec.datasets import download
+from distrec.config import load_config
+from distrec.datasets import convert, download
 
 ROWS, ENTITIES = 400, range(1, 13)
 TITLES = ['"Été", l\'an 2: Roméo, Inc. (1995)', "unknown", *(f"Film {it} (19{it + 50})" for it in range(10))]
+HASHES = ["1e5", "100000", "00001234", "1234", "12e45678", "13e45678", "0e000001", "00000000"]
 
 
 def events():
@@ -95,7 +101,33 @@ def zhihurec():
     }
 
 
+def criteo_rows():
+    counts = [(row, "", -1, 2**33, *[user] * 9) for row, (user, *_) in enumerate(events())]
+    return [(row % 2, *counts[row], HASHES[row % len(HASHES)], "", *["68fd1e64"] * 24) for row in range(ROWS)]
+
+
+def criteo():
+    rows = criteo_rows()
+    return {"train.txt": lines(rows, "\t"), "test.txt": lines([it[1:] for it in rows], "\t")}
+
+
+def avazu():
+    header = (
+        "id,click,hour,C1,banner_pos,site_id,site_domain,site_category,app_id,app_domain,app_category,"
+        "device_id,device_ip,device_model,device_type,device_conn_type,C14,C15,C16,C17,C18,C19,C20,C21"
+    )
+    hours = [f"1410{day}{hour:02}" for day in (21, 22) for hour in range(20)]
+    others = [*["ecad2386"] * 8, *[1] * 8, -1, 79]
+    rows = [
+        (2**64 - 1 - row, row % 2, hours[row // 10], 1005, 0, HASHES[row % len(HASHES)], *others)
+        for row in range(ROWS)
+    ]
+    content = lines([[header], *rows], ",")
+    return {"train.csv": content, "train.gz": gzip.compress(content), "test.gz": gzip.compress(b"id\n1\n")}
+
+
 LAYOUTS = {"ml-100k": ml_100k, "ml-1m": ml_1m, "ml-10m": ml_10m, "kuairand": kuairand, "zhihurec": zhihurec}
+LAYOUTS |= {"criteo": criteo, "avazu": avazu}
 
 
 def downloaded(name, folder, changes=()):
@@ -169,9 +201,11 @@ def test_an_archive_gives_what_its_folder_does(name, kind, tmp_path):
         ("ml-10m", "movies.dat", movies("latin-1")),
         ("kuairand", "data/user_features_27k.csv", b"user_id,age\n1,2\n"),
         ("kuairand", "data/log_standard_4_08_to_4_21_27k_part2.csv.gz", gzip.compress(b"a,b\n" * 99)[:-9]),
+        ("criteo", "train.txt", criteo()["test.txt"]),
+        ("avazu", "train.csv", avazu()["train.csv"].replace(b",14102219,", b",14102299,")),
         ("zhihurec", "inter_impression.csv", b"user,answer,shown,clicked\n1,2,3,0\n"),
     ],
-    ids=["missing", "empty", "word", "short", "encoding", "column", "cut", "header"],
+    ids=["missing", "empty", "word", "short", "encoding", "column", "cut", "unlabelled", "hour", "header"],
 )
 def test_a_bad_file_is_named_and_leaves_an_earlier_set_as_it_was(name, file, content, tmp_path, capsys):
     distrec.dataset(name, downloaded(name, tmp_path / "good"), tmp_path / "out")
@@ -190,6 +224,79 @@ def test_it_replaces_only_its_own_files(tmp_path):
     with pytest.raises(distrec.InputError, match=r"users\.parquet exists"):
         distrec.dataset("ml-1m", source, tmp_path)
     assert (tmp_path / "users.parquet").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("name", "column"), [("criteo", "C1"), ("avazu", "site_id")])
+def test_hashes_stay_apart_and_the_latest_rows_are_held_out(name, column, tmp_path):
+    config = distrec.dataset(name, downloaded(name, tmp_path), tmp_path / "out")
+    log = pq.read_table(tmp_path / "out/log.parquet")
+    assert log[column].to_pylist() == HASHES * (ROWS // len(HASHES))
+    pq.write_table(log.append_column("place", [np.arange(ROWS) + 1]), tmp_path / "out/log.parquet")
+    prepared = prepared_for(config, "data.weight=place")[1]
+    assert sorted(records_of(prepared, "test").weights) == list(range(361, ROWS + 1))
+    (field,) = (it for it in prepared.layout.fields if it.name == column)
+    assert len(np.unique(records_of(prepared).codes[:, field.slots])) == len(HASHES)
+    if name == "avazu":
+        last = log.to_pylist()[-1]
+        assert (last["id"], last["time"], last["hour"]) == (2**64 - ROWS, datetime(2014, 10, 22, 19), 19)
+        distrec.dataset(name, tmp_path / "avazu/train.gz", tmp_path / "alone")
+        assert pq.read_table(tmp_path / "alone/log.parquet") == log
+
+
+def test_criteos_days_are_read_in_order_and_a_long_log_goes_on_in_more_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("distrec.datasets.criteo.ROWS_GATHERED", 30)
+    monkeypatch.setattr(convert, "ROWS_PER_FILE", 150)
+    for day in range(20):
+        content = lines(criteo_rows()[20 * day :][:20], "\t")
+        (tmp_path / f"day_{day}.gz").write_bytes(gzip.compress(content))
+    paths = load_config(distrec.dataset("criteo", tmp_path, tmp_path / "out")).data.train
+    log = pq.read_table(paths).to_pydict()
+    assert len(paths) == 3 and log["I1"] == list(range(ROWS)) and log["row"] == list(range(1, ROWS + 1))
+    assert (log["I2"][0], log["I3"][0], log["I4"][0], log["C2"][0]) == (None, -1, 2**33, None)
+    distrec.dataset("criteo", tmp_path / "day_3.gz", tmp_path / "out")
+    assert [it.name for it in (tmp_path / "out").glob("*.parquet")] == ["log.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("generate", it) for it in ("config.yaml", "users.parquet", "clicks/part-00000.parquet")),
+        ("generate", "clicks/part-mine.parquet"),
+        *(("dataset", it) for it in ("config.yaml", "log.parquet")),
+    ],
+)
+def test_what_a_user_changed_or_added_is_kept(command, name, tmp_path):
+    source, out = downloaded("ml-1m", tmp_path), tmp_path / "out"
+    write = partial(distrec.generate, out, 100)
+    if command == "dataset":
+        write = partial(distrec.dataset, "ml-1m", source, out)
+    write()
+    (out / "notes.txt").write_text("mine")
+    write()
+    with (out / name).open("ab") as file:
+        file.write(b"train: {epochs: 3}\n")
+    before = snapshot(out)
+    with pytest.raises(distrec.InputError, match=f"{name} .*would be replaced"):
+        write()
+    assert snapshot(out) == before and (out / "notes.txt").exists()
+
+
+def test_a_smaller_log_leaves_no_part_of_the_earlier_one_even_after_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr("distrec.datasets.generate.ROWS_PER_FILE", 100)
+    distrec.generate(tmp_path, 300)
+    move = storage.move
+
+    def dying(source, target):
+        move(source, target)
+        if target == f"{tmp_path}/items.parquet":
+            sys.exit()
+
+    monkeypatch.setattr(storage, "move", dying)
+    with pytest.raises(SystemExit):
+        distrec.generate(tmp_path, 200, seed=1)
+    monkeypatch.setattr(storage, "move", move)
+    distrec.generate(tmp_path, 100)
+    assert pq.read_table(tmp_path / "clicks").num_rows == 100
 
 
 def test_a_wrong_name_or_a_doubtful_source_is_refused(tmp_path):

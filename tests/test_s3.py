@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -11,10 +12,15 @@ import pytest
 from logs import on_s3, write_log
 from s3_server import KEYS
 from tastes import QUICK, write_tastes
+from test_table_formats import MARKS, rows_in, write_delta
 
 import distrec
 from distrec import storage
 from distrec.cli import main
+from distrec.config import load_config
+from distrec.data.files import find_files
+from distrec.data.listing import list_files
+from distrec.data.reading import read_file
 from distrec.storage import locks
 
 BRIEF = ("train.epochs=2", "train.batch_size=2000", "train.checkpoint_every=0")
@@ -132,6 +138,64 @@ def test_data_that_may_not_be_read_is_named_at_once(s3, tmp_path, bucket):
     with pytest.raises(distrec.InputError, match=f"Cannot read {bucket}/train.parquet: S3 refuses"):
         distrec.train(remote, quiet=True)
     assert len(refused) == 1
+
+
+@pytest.mark.parametrize("refused", ["HEAD", "GET"])
+def test_a_refused_log_exits_with_1(s3, local, bucket, capsys, refused):
+    remote = on_s3(local, bucket)
+    storage.write_json(f"{bucket}/config.yaml", remote)
+    s3.fault = lambda method, path: 403 if method == refused and path.endswith(".parquet") else None
+    for arguments in (
+        ["train", f"{bucket}/config.yaml"],
+        ["predict", local["output"], remote["data"]["test"], f"{bucket}/scores"],
+    ):
+        with pytest.raises(SystemExit, match="1"):
+            main(arguments)
+        assert re.fullmatch(f"Error: Cannot read {bucket}/.*S3 refuses.*\n", capsys.readouterr().err)
+
+
+def test_a_delta_table_on_s3_is_the_one_on_disk(bucket, tmp_path):
+    storage.copy(str(write_delta(tmp_path / "table")), f"{bucket}/lake/table")
+    for part in ("", "/dt=2027-01-02", "/*01/*/*.parquet"):
+        assert rows_in(f"{bucket}/lake/table{part}") == rows_in(f"{tmp_path}/table{part}")
+
+
+@pytest.mark.parametrize("name", MARKS)
+def test_other_table_formats_on_s3_are_refused_in_few_requests(s3, bucket, name):
+    for file in (MARKS[name], *(f"data/dt={day}/a.parquet" for day in range(30))):
+        storage.write_bytes(f"{bucket}/lake/table/{file}", b"{}")
+    requests = []
+    s3.fault = lambda method, path: requests.append(path)
+    for path in ("", "/table/data", "/table/data/dt=3/a.parquet"):
+        requests.clear()
+        with pytest.raises(distrec.InputError, match=f"lake/table is an? {name}"):
+            rows_in(f"{bucket}/lake{path}")
+        assert len(requests) <= 8
+
+
+def test_a_folder_on_s3_is_read_though_those_above_it_may_not_be_listed(s3, local, bucket):
+    for day in range(12):
+        storage.copy(local["data"]["test"], f"{bucket}/team/log/part-{day}.parquet")
+    s3.fault = lambda method, path: 403 if "list-type" in path and "log" not in path else None
+    expected = [f"{bucket}/team/log/part-{day}.parquet" for day in range(12)]
+    assert list(list_files(f"{bucket}/team/log")) == list(list_files(f"{bucket}/team/log/p*")) == expected
+
+
+def test_a_file_that_is_replaced_on_s3_is_named(local, bucket):
+    config = load_config(on_s3(local, bucket))
+    (file,) = find_files(config.data.train, config.data)
+    storage.copy(local["data"]["test"], file.path)
+    with pytest.raises(distrec.InputError, match=f"{file.path} was changed"):
+        list(read_file(file, ["user"], config))
+
+
+def test_a_set_on_s3_is_replaced_unless_it_was_edited(bucket):
+    for rows in (200, 100):
+        config = distrec.generate(f"{bucket}/set", rows)
+    assert read_parquet(f"{bucket}/set/clicks/part-00000.parquet").num_rows == 100
+    storage.write_bytes(config, storage.read_bytes(config) + b"# mine")
+    with pytest.raises(distrec.InputError, match="was changed"):
+        distrec.generate(f"{bucket}/set")
 
 
 def test_scores_appear_whole_or_not_at_all(local, bucket, tmp_path):

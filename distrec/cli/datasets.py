@@ -12,8 +12,8 @@ app = typer.Typer()
 
 @app.command()
 def dataset(
-    name: Annotated[str, typer.Argument(help="ml-100k, ml-1m, ml-10m, kuairand or zhihurec.")],
-    source: Annotated[str, typer.Argument(help="The download: a folder, a .zip or a .tar.gz.")],
+    name: Annotated[str, typer.Argument(help="ml-100k, ml-1m, ml-10m, kuairand, zhihurec, criteo or avazu.")],
+    source: Annotated[str, typer.Argument(help="The download: a folder, a .zip, a .tar.gz or its one file.")],
     out: Annotated[str, typer.Argument(help="The folder to write.")],
 ) -> None:
     """Convert a downloaded public set to Parquet, with a config that trains on it."""

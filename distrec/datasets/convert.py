@@ -1,16 +1,21 @@
 """Turning a downloaded public set into Parquet and a config."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from distrec import storage
-from distrec.datasets import kuairand, movielens, zhihurec
+from distrec.datasets import avazu, criteo, kuairand, movielens, zhihurec
 from distrec.datasets.download import Converted, open_download
-from distrec.datasets.writing import ITEMS, USERS, check_replaceable, write_config, write_parquet
+from distrec.datasets.writing import CONFIG, ITEMS, USERS, replacing_set, write_config, write_parquet
 from distrec.errors import InputError, did_you_mean
 
 LOG = "log.parquet"
+ROWS_PER_FILE = 1 << 26
+"""A longer log goes on in more files, because each task reads the whole of a file's footer."""
 MARK = "# Written by `distrec dataset`, from:\n"
 
 
@@ -26,18 +31,22 @@ SETS = {
     "ml-10m": PublicSet(movielens.ml_10m, movielens.FILES_10M, movielens.CREDIT),
     "kuairand": PublicSet(kuairand.kuairand, kuairand.FILES, kuairand.CREDIT),
     "zhihurec": PublicSet(zhihurec.zhihurec, zhihurec.FILES, zhihurec.CREDIT),
+    "criteo": PublicSet(criteo.criteo, criteo.FILES, criteo.CREDIT),
+    "avazu": PublicSet(avazu.avazu, avazu.FILES, avazu.CREDIT),
 }
 
 
 def dataset(name: str, source: storage.PathLike, out: storage.PathLike) -> str:
-    """Write a download's log, user and item tables and a config into `out`. Returns the config's path."""
+    """Write a download's log, any user and item tables and a config into `out`. Returns the config's path."""
     folder = storage.absolute(out)
-    check_replaceable(folder, LOG, MARK)
-    # No file appears until all are written, so a bad download leaves no part of a set to train on.
-    with read_set(name, source) as found, ExitStack() as files:
-        for file, tables in {USERS: found.users, ITEMS: found.items, LOG: found.log}.items():
-            write_parquet(files.enter_context(storage.write_whole(f"{folder}/{file}")), tables)
-        return write_config(folder, LOG, f"{MARK}# {SETS[name].credit}\n", found.settings)
+    with read_set(name, source) as found:
+        sides = {file: tables for file, tables in {USERS: found.users, ITEMS: found.items}.items() if tables}
+        with replacing_set(folder, [CONFIG, LOG, *sides]) as staging:
+            for file, tables in sides.items():
+                write_parquet(f"{staging}/{file}", tables)
+            log = _write_log(staging, found.log)
+            write_config(staging, folder, log, f"{MARK}# {SETS[name].credit}\n", found.settings)
+    return f"{folder}/{CONFIG}"
 
 
 @contextmanager
@@ -48,3 +57,18 @@ def read_set(name: str, source: storage.PathLike, **options: Any) -> Iterator[Co
         )
     with open_download(source, SETS[name].files) as download:
         yield SETS[name].convert(download, **options)
+
+
+def _write_log(folder: str, tables: Iterable[pa.Table]) -> list[str]:
+    """Returns the names of its files."""
+    names, rows = [], 0
+
+    def part_of(table: pa.Table) -> int:
+        nonlocal rows
+        part, rows = rows // ROWS_PER_FILE, rows + table.num_rows
+        return part
+
+    for part, group in groupby(tables, part_of):
+        names.append(f"log{part + 1}.parquet" if part else LOG)
+        write_parquet(f"{folder}/{names[-1]}", group)
+    return names

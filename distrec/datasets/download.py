@@ -5,7 +5,7 @@ import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -19,6 +19,7 @@ from fsspec.implementations.tar import TarFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
 from distrec import storage
+from distrec.data.listing import natural_order
 from distrec.data.text import BLOCK_BYTES
 from distrec.errors import InputError
 
@@ -32,8 +33,8 @@ class Converted:
     """A set as distrec trains on it. Each part may be read only once."""
 
     log: Iterable[pa.Table]
-    users: Iterable[pa.Table]
-    items: Iterable[pa.Table]
+    users: Iterable[pa.Table] | None
+    items: Iterable[pa.Table] | None
     settings: dict[str, Any]
     """The config, without its paths."""
 
@@ -78,7 +79,7 @@ class Download:
                 timestamp_parsers=date_format and [date_format],
             ),
         )
-        for path in (path for name, path in sorted(self.paths.items()) if fnmatch(name, pattern)):
+        for path in (self.paths[name] for name in _matching(self.paths, pattern)):
             rows = 0
             with _reading(path), self.disk.open(path) as raw:
                 stream = pa.input_stream(raw, compression="gzip" if path.endswith(".gz") else None)
@@ -90,12 +91,13 @@ class Download:
 
 
 @contextmanager
-def open_download(source: storage.PathLike, patterns: Iterable[str]) -> Iterator[Download]:
+def open_download(source: storage.PathLike, patterns: tuple[str, ...]) -> Iterator[Download]:
     """The one folder in `source` that has a file for each pattern."""
     path = storage.absolute(source)
+    is_the_set = all(_matching([_name_of(path)], pattern) for pattern in patterns)
     with ExitStack() as stack:
         with _reading(path):
-            if storage.is_folder(path):
+            if storage.is_folder(path) or (is_the_set and storage.is_file(path)):
                 disk, root = storage.filesystem(path), path
             elif storage.is_file(path) and path.endswith(".zip"):
                 disk, root = ZipFileSystem(stack.enter_context(storage.open_file(path))), ""
@@ -113,19 +115,28 @@ def open_download(source: storage.PathLike, patterns: Iterable[str]) -> Iterator
 def _folder_with(patterns: list[str], paths: list[str], source: str) -> dict[str, str]:
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for path in paths:
-        folder, name = posixpath.split(path)
-        folders[folder].setdefault(name.removesuffix(".gz"), path)
+        folders[posixpath.dirname(path)].setdefault(_name_of(path), path)
     lacking = {
-        folder: [it for it in patterns if not any(fnmatch(name, it) for name in names)]
-        for folder, names in folders.items()
+        folder: [it for it in patterns if not _matching(names, it)] for folder, names in folders.items()
     }
     whole = [folder for folder in folders if not lacking[folder]]
     if not whole:
         nearest = min(lacking.values(), key=len, default=patterns)
-        raise InputError(f"{source} has no {nearest[0]}. This set needs {', '.join(patterns)} in one folder.")
+        lack = f"has no {nearest[0]}. This set needs {', '.join(patterns)} in one folder."
+        raise InputError(f"{source} {lack.replace('|', ' or ')}")
     if len(whole) > 1:
         raise InputError(f"Both {whole[0]} and {whole[1]} hold this set. Give one of them.")
     return folders[whole[0]]
+
+
+def _name_of(path: str) -> str:
+    return posixpath.basename(path).removesuffix(".gz")
+
+
+def _matching(names: Collection[str], pattern: str) -> list[str]:
+    """Of a pattern's alternatives, between bars, the first that has any files counts."""
+    choices = ([name for name in names if fnmatch(name, it)] for it in pattern.split("|"))
+    return sorted(next(filter(None, choices), []), key=natural_order)
 
 
 def _split(lines: pa.Array, separator: str, columns: Columns) -> pa.Table:

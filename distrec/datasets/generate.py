@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from distrec import storage
-from distrec.datasets.writing import ITEMS, USERS, check_replaceable, write_config, write_parquet
+from distrec.datasets.writing import CONFIG, ITEMS, USERS, replacing_set, write_config, write_parquet
 from distrec.errors import InputError
 
 ROWS_PER_FILE = 500_000
@@ -74,7 +74,13 @@ def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
     if rows < 100 or seed < 0:
         raise InputError("A log needs at least 100 rows, and a seed of zero or more.")
     folder = storage.absolute(out)
-    _clear(folder)
+    with replacing_set(folder, [CONFIG, USERS, ITEMS, LOG]) as staging:
+        _write_tables(staging, rows, seed)
+        write_config(staging, folder, [LOG], MARK, SETTINGS)
+    return f"{folder}/{CONFIG}"
+
+
+def _write_tables(folder: str, rows: int, seed: int) -> None:
     random = np.random.default_rng(seed)
     users, items = _Population(random, max(rows // 40, 20)), _Population(random, max(rows // 50, 20))
     user_table = {
@@ -91,9 +97,8 @@ def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
         "price": items.number(20, 1.0, 0.4),
         "tags": items.tags("tag", 60, 0.2),
     }
-    config = write_config(folder, LOG, MARK, SETTINGS)
-    _write(f"{folder}/{USERS}", user_table)
-    _write(f"{folder}/{ITEMS}", item_table)
+    write_parquet(f"{folder}/{USERS}", [pa.table(user_table)])
+    write_parquet(f"{folder}/{ITEMS}", [pa.table(item_table)])
     for part, start in enumerate(range(0, rows, ROWS_PER_FILE)):
         numbers = np.arange(start, min(start + ROWS_PER_FILE, rows))
         seconds = FIRST_SECOND + (numbers / rows * DAYS * 86_400).astype(np.int64)
@@ -110,16 +115,7 @@ def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
             "hour": hour.astype(np.int8),
             "click": (random.logistic(size=len(numbers)) < logit).astype(np.int8),
         }
-        _write(f"{folder}/{LOG}/part-{part:05}.parquet", log)
-    return config
-
-
-def _clear(folder: str) -> None:
-    """Make way for a new log, deleting only an earlier made-up one."""
-    check_replaceable(folder, LOG, MARK)
-    for name in storage.names_in(f"{folder}/{LOG}"):
-        if name.startswith("part-"):
-            storage.remove(f"{folder}/{LOG}/{name}")
+        write_parquet(f"{folder}/{LOG}/part-{part:05}.parquet", [pa.table(log)])
 
 
 def _skewed(random: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -128,8 +124,3 @@ def _skewed(random: np.random.Generator, size: int, count: int) -> np.ndarray:
 
 def _names(prefix: str, count: int) -> pa.Array:
     return pa.array(np.char.add(f"{prefix}-", np.arange(count).astype(str)))
-
-
-def _write(path: str, columns: dict) -> None:
-    with storage.write_whole(path) as file:
-        write_parquet(file, [pa.table(columns)])
