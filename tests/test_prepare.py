@@ -174,7 +174,8 @@ def test_no_data_file_in_a_folder_is_passed_over(tmp_path):
         write(tmp_path / "log" / name, ROWS[750 * number :][:750])
     write(tmp_path / "log/empty.parquet", pa.table({}))
     write(tmp_path / "log/run/checkpoints/0", ROWS)
-    for name, text in {"README": "x", "e.csv": "", "dt_$folder$": "x", "run/run.json": "{}"}.items():
+    record = '{"written_by": "distrec"}'
+    for name, text in {"README": "x", "e.csv": "", "dt_$folder$": "x", "run/run.json": record}.items():
         (tmp_path / "log" / name).write_text(text)
     folder = f"data.train={tmp_path}/log"
     assert_same(prepare(tmp_path), prepare(tmp_path, ROWS, folder))

@@ -83,10 +83,10 @@ class Data(Section):
     logged_negatives: Annotated[dict[str, Share], BeforeValidator(_by_part)] = {}
     """The share of unclicked rows that the `train` files still have; or by part: {train: 0.1, ...}."""
     separator: Annotated[str, BeforeValidator(_separator)] | None = None
-    """What separates the cells of a text file. By default a tab for `.tsv`, else a comma."""
+    """What separates the cells of a text file. By default it follows from the file's ending."""
     quoted: bool | Literal["backslash"] | None = None
     """Whether `"` quotes cells in text files; `backslash` if Spark escaped the quotes within. By default it
-    does, unless a cell then looks wrong."""
+    does, and a quote that takes in other rows stops the run."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark in text files. With it, numbers may also have their thousands grouped."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf8"

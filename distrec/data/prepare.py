@@ -9,7 +9,7 @@ from distrec.config import Config, with_settings
 from distrec.data.cataloguing import write_directory
 from distrec.data.directory import Directory
 from distrec.data.encoding import Written, write_shards
-from distrec.data.files import find_files
+from distrec.data.files import File, find_files
 from distrec.data.fitting import Fitted, fit_on_entities, fit_on_rows, keep_earlier
 from distrec.data.handover import HANDOVER, HELD_OUT
 from distrec.data.inheritance import Inheritance
@@ -19,7 +19,7 @@ from distrec.data.pretrained import read_pretrained, write_pretrained
 from distrec.data.sources import Sources, load_side_tables
 from distrec.data.succession import hand_over, record_learnt, refuse_moved_label, report_changes
 from distrec.data.survey import Survey
-from distrec.data.tasks import TaskMap
+from distrec.data.tasks import MOST_THREADS, TaskMap, map_in_threads
 from distrec.errors import InputError
 from distrec.features.columns import Column
 from distrec.features.encoder import load_encoder
@@ -38,6 +38,8 @@ def prepare(config: Config, sources: Sources, folder: str, task_map: TaskMap, pr
     record_learnt(survey, sources)
     prepare_task = _prepare_pairs if config.task == "ranking" else _prepare_rows
     prepared, origins = prepare_task(survey, sources, side_tables, side_ids)
+    # A file can change after its last batch was read, and the passes would then agree on stale rows.
+    list(map_in_threads(File.confirm_unchanged, sources.files, MOST_THREADS))
     storage.remove(survey.scratch)
     prepared.finish(origins)
     return prepared

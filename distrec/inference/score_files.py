@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from distrec import storage
 from distrec.config import Config
-from distrec.data.files import File, open_parquet
+from distrec.data.files import File, open_parquet, reading_file
 from distrec.data.reading import read_file
 from distrec.data.sources import id_columns
 from distrec.errors import InputError
@@ -82,7 +82,7 @@ def as_written(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def _schema(file: File, names: list[str], config: Config) -> pa.Schema:
     if file.parquet:
-        with open_parquet(file.parquet) as parquet:
+        with reading_file(file), open_parquet(file.parquet) as parquet:
             own = parquet.schema_arrow
         if implied := [name for name in names if name in file.implied.names]:
             for rows in islice(read_file(file, implied, config), 1):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from distrec.config import Feature
+from distrec.errors import printable
 
 _PLAIN = re.compile(r"(?!(null|true|false|yes|no|on|off)$)[a-z_/]([\w./=*-]|:/)*", re.ASCII | re.IGNORECASE)
 
@@ -44,11 +45,6 @@ class Draft:
 
 def comment(text: str) -> str:
     return f"# {printable(text)}"
-
-
-def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would act on."""
-    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
 
 
 def _written(value: str | list[str] | Feature) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distrec.data.files import File, open_parquet, reading
+from distrec.data.files import File, open_parquet, reading_file
 from distrec.data.tasks import MOST_THREADS, map_in_threads
 
 
@@ -41,7 +41,7 @@ def _footer(columns: list[str], watched: list[str], file: File) -> Footer:
     types = {name: "text" for name in columns if file.has(name)}
     if file.parquet is None:
         return Footer(types, [])
-    with reading(file.path), open_parquet(file.parquet) as parquet:
+    with reading_file(file), open_parquet(file.parquet) as parquet:
         schema = parquet.schema_arrow
         empty = pa.record_batch([pa.nulls(0, it.type) for it in schema], schema=schema)
         read = file.implied.columns(empty, list(filter(file.holds, types)), 0)

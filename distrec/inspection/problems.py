@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, reading
 from distrec.data.listing import list_files
 from distrec.data.partitions import within
-from distrec.errors import InputError
+from distrec.data.table_formats import TableFinder
+from distrec.errors import InputError, Refused
 
 
 class Problems:
@@ -20,6 +22,8 @@ class Problems:
         """Keep an InputError and go on. Those about one subject make one message, however many files."""
         try:
             yield
+        except Refused:  # Nothing is known to be wrong with the data.
+            raise
         except InputError as error:
             self._by_subject.setdefault(subject or str(error), {}).setdefault(path, str(error))
 
@@ -40,16 +44,18 @@ def readable_files(
     paths: list[str], dialect: Dialect, problems: Problems, dates: str | None = None
 ) -> list[File]:
     """As `find_files`, but each path or file that cannot be read is a problem of its own."""
+    tables = TableFinder()
     with suppress(InputError):
-        return find_files(paths, dialect, dates)
+        return find_files(paths, dialect, dates, tables)
     listed: list[str] = []
     for path in paths:
         with problems.noting(), reading(path):
-            listed += list_files(path)
+            listed += list_files(path, tables)
     files: list[File] = []
     with problems.noting(), ThreadPoolExecutor(16) as threads:
         chosen = within(listed, dates) if dates and listed else listed
-        for found in [threads.submit(find_files, [path], dialect) for path in dict.fromkeys(chosen)]:
+        find = partial(find_files, data=dialect, tables=tables)
+        for found in [threads.submit(find, [path]) for path in dict.fromkeys(chosen)]:
             with problems.noting():
                 files += [file for file in found.result() if file.parquet is None or any(file.row_groups)]
     return files

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from distrec.inspection.draft import printable
+from distrec.errors import printable
 
 
 @dataclass

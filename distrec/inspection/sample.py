@@ -10,9 +10,9 @@ import pyarrow as pa
 from distrec import storage
 from distrec.config import Config
 from distrec.data.files import File, reading
+from distrec.data.formats import compression_of
 from distrec.data.reading import read_file
 from distrec.data.tasks import map_in_threads
-from distrec.data.text import compression_of
 from distrec.errors import InputError
 from distrec.features.columns import picked, plain_values
 from distrec.hashing import random_shares
