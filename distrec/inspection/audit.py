@@ -77,7 +77,7 @@ class Audit:
         """Rows that were checked before are passed over, so that none is counted twice."""
         place, seen = stretch.place, self._rows_seen[name]
         fresh = stretch.numbers > seen.get(place.first_row, -1)
-        if name in stretch.rows.column_names and fresh.any():
+        if stretch.has(name) and fresh.any():
             seen[place.first_row] = stretch.numbers[-1]
             with self._problems.noting(unreadable(name), place.file.path), naming(f"{place.file.path}:"):
                 rows = stretch.rows.select([name]).slice(fresh.argmax())

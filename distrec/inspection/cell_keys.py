@@ -1,4 +1,4 @@
-"""A feature's values in the one form that all kinds share: a key for each row."""
+"""Looking at a column's cells: as text, and in the one form that all kinds share, a key for each row."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +7,8 @@ import pyarrow.compute as pc
 from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.hashing import random_bits
+
+CELLS_JUDGED = 5000
 
 
 def cell_keys(values: Values) -> np.ndarray:
@@ -34,3 +36,16 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def is_numbers(values: Values) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind == "f"
+
+
+def is_members(values: Values) -> bool:
+    """Of a set, a sequence or a text."""
+    return isinstance(values, pa.Array) and pa.types.is_integer(values.type.value_type)
+
+
+def is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def share_matching(cells: pa.Array, pattern: str) -> float:
+    return pc.mean(pc.match_substring_regex(cells, pattern)).as_py() or 0.0

@@ -25,10 +25,13 @@ from distrec.inspection.footers import drift, read_footers
 from distrec.inspection.forecast import Forecast
 from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
+from distrec.inspection.placeholders import find_placeholders
 from distrec.inspection.problems import Problems
 from distrec.inspection.rehearsal import Part, rehearse
 from distrec.inspection.report import Report
+from distrec.inspection.responses import find_responses
 from distrec.inspection.sample import Sample, draw_sample
+from distrec.inspection.time_column import unused_time
 
 
 class Checker:
@@ -65,6 +68,8 @@ class Checker:
                 "~ marks an estimate from a sample, and < one that errs on the high side."
             )
         self._check_coverage(rows, whole)
+        self._warn_of_placeholders(samples["train"])
+        self._warn_of_random_cut()
         forecast = Forecast.of(config, rows, self.side_tables, before, sources.learns)
         if sources.earlier:
             size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows)
@@ -169,17 +174,35 @@ class Checker:
                     f"The label is {part.labels[0]:g} in all the {name} rows that were sampled."
                 )
 
+    def _warn_of_placeholders(self, sample: Sample) -> None:
+        for name in id_columns(self.config):
+            if found := find_placeholders(name, sample):
+                self.report.warnings.append(f"In {name!r}, {found}")
+
+    def _warn_of_random_cut(self) -> None:
+        data = self.config.data
+        at_random = not data.time and data.holdout == "rows" and None in (data.valid, data.test)
+        if at_random and (name := unused_time(self.config, self.sources.parts["train"])):
+            self.report.warnings.append(
+                f"Rows are held out at random, though {name!r} holds times, so the figures may flatter the "
+                "model. If it says when each row happened, give it as data.time."
+            )
+
     def _warn_of_columns(self, rows: Part) -> None:
-        ids = {side: rows.values[entity.id] for side, entity in self.config.entities.items()}
-        owners, leaks = Owners(ids), LeakFinder(rows.labels, ids["item"])
-        stored = {name for it in self.side_tables.values() for name in it.table.column_names}
-        for name in self.config.features:
-            values = rows.values[name]
+        ids = {side: rows.values[name] for side, name in self.config.id_fields.items()}
+        finder, by_values = LeakFinder(rows.labels, ids), Owners(ids)
+        stored = {name: side for side, it in self.side_tables.items() for name in it.table.column_names}
+        columns = {name: rows.values[name] for name in self.config.features}
+        owners = {name: stored.get(name) or by_values.of(values) for name, values in columns.items()}
+        leaks = {name: finder.judge(name, values, owners[name]) for name, values in columns.items()}
+        of_rows = {name: values for name, values in columns.items() if not owners[name]}
+        leaks |= find_responses(finder, of_rows, leaks, rows.times)
+        for name, values in columns.items():
             counts = distinct_keys(cell_keys(values))[1]
-            if leak := leaks.judge(name, values, name in stored or bool(owners.of(values))):
+            if leak := leaks[name]:
                 verb = "gives" if leak.sure else "may give"
                 self.report.warnings.append(f"{name!r} {verb} the label away: {leak.evidence}.")
-            elif list(counts) == [len(rows)] or not (len(counts) or self.problems.messages):
+            elif (len(counts) == 1 and counts[0] == len(rows)) or not (len(counts) or self.problems.messages):
                 state = "constant" if len(counts) else "missing"
                 self.report.warnings.append(
                     f"{name!r} is {state} in all the training rows that were sampled."

@@ -36,8 +36,10 @@ class Draft:
         lines = [*map(comment, self.notes), str(self.task)]
         for section in ("data", "user", "item", "context"):
             settings, features = self.settings.get(section, []), self.features.get(section, [])
-            lines += [f"{section}:"] * bool(settings or features) + [f"  {it}" for it in settings]
-            lines += ["  features:"] * bool(features)
+            if settings or features:
+                lines += [f"{section}:", *(f"  {it}" for it in settings)]
+            if features:
+                lines.append("  features:")
             lines += [f"    {it}" for it in sorted(features, key=lambda it: not it.active)]
         return "\n".join([*lines, str(self.output), ""])
 

@@ -12,9 +12,9 @@ from distrec.features.layout import UNKNOWN
 from distrec.features.values import SideTable
 from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.forecast import Forecast
-from distrec.inspection.kinds import EPOCH_RANGES
 from distrec.inspection.rehearsal import Part
 from distrec.inspection.sample import Sample
+from distrec.inspection.time_forms import EPOCH_RANGES
 
 Row = dict[str, str]
 
@@ -44,6 +44,8 @@ def split_rows(
         labels = part.labels[np.isfinite(part.labels)]
         row["mean label"] = f"{about}{labels.mean():.4g}" if len(labels) and config.data.label else ""
         for side, entity in config.entities.items():
+            if not entity.id:
+                continue
             new = ~np.isin(part.values[entity.id], distinct_keys(parts["train"].values[entity.id])[0])
             if before:
                 new &= before.codings[entity.id].codes(part.values[entity.id]) == UNKNOWN
@@ -59,6 +61,7 @@ def split_rows(
 
 def column_rows(config: Config, rows: Part, forecast: Forecast) -> list[Row]:
     about = "~" * (len(rows) < rows.total)
+    absent = {config.id_fields[side] for side, entity in config.entities.items() if not entity.id}
     return [
         {
             "": it.name,
@@ -73,7 +76,7 @@ def column_rows(config: Config, rows: Part, forecast: Forecast) -> list[Row]:
             else f"{about}{it.size:,}",
         }
         for it in forecast.layout.fields
-        if not (config.task == "ranking" and it.side == "context")
+        if not (config.task == "ranking" and it.side == "context") and it.name not in absent
     ]
 
 

@@ -50,10 +50,11 @@ class Forecast:
         else:
             statistics.add(rows.values, lots)
         encoder, distinct, layout = statistics.encoder(side_tables), {}, Layout(())
+        features = config.features
         for field in encoder.layout.fields:
             size, own = field.size, rows.values[field.name]
             if counted := statistics.counts.get(field.name):
-                keys = members(own, config.features[field.name])[1] if field.kind in LIST_KINDS else own
+                keys = members(own, features[field.name])[1] if field.kind in LIST_KINDS else own
                 keys, counts = distinct_keys(keys)
                 distinct[field.name] = estimate_distinct(counts, share)
                 if before:
@@ -82,8 +83,8 @@ def estimate_distinct(counts: np.ndarray, share: float) -> int:
 
 
 def _size(config: Config, rows: Part, distinct: dict[str, int]) -> Size:
-    share, ids = len(rows) / rows.total, [rows.values[it.id] for it in config.entities.values()]
-    users, items = (max(distinct[it.id], 1) for it in config.entities.values())
+    share, ids = len(rows) / rows.total, [rows.values[it] for it in config.id_fields.values()]
+    users, items = (max(distinct.get(it, 0), 1) for it in config.id_fields.values())
     if config.task != "ranking":
         dropped = (1 - config.data.keep_negatives) * (rows.labels == 0).mean()
         return Size(max(round(rows.total * (1 - dropped)), 1), users, items, 0, 0)

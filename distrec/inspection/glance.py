@@ -1,5 +1,6 @@
 """A sample of all the columns of some files, before anything is known about them."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from distrec.data.files import File, require_columns
 from distrec.data.sources import id_columns, target_columns
 from distrec.errors import InputError
 from distrec.features.columns import as_numbers, naming
+from distrec.features.keys import MISSING
 from distrec.features.values import id_keys
 from distrec.inspection.draft import Line
 from distrec.inspection.problems import Problems
@@ -34,8 +36,9 @@ class Glance:
             it for it in id_columns(config) + target_columns(config) if any(file.has(it) for file in files)
         ]
         require_columns(files, known, everywhere=False)
-        columns = _other_columns(files, known)
-        twice = {name for header in {it.columns for it in files} for name in header if header.count(name) > 1}
+        columns = other_columns(files, known)
+        headers = map(Counter, {file.columns for file in files})
+        twice = {name for header in headers for name, count in header.items() if count > 1}
         # Any column may prove to be wide, so batches are as short as for text.
         wide = Context(features={name: Feature(kind="text") for name in columns if name not in twice})
         problems = Problems()
@@ -54,6 +57,9 @@ class Glance:
         return np.concatenate(parts)
 
     def ids(self, name: str) -> np.ndarray:
+        """All missing where the log has no such ID."""
+        if not name:
+            return np.full(len(self.sample), MISSING)
         return self.read(lambda rows: id_keys(name, rows[name]))
 
     def profiles(self, columns: list[str], item_keys: np.ndarray) -> tuple[list[Profile], list[Line]]:
@@ -68,7 +74,7 @@ class Glance:
         return profiles, refused
 
 
-def _other_columns(files: list[File], known: list[str]) -> list[str]:
+def other_columns(files: list[File], known: list[str]) -> list[str]:
     """A struct gives way to its fields, and `Age` in one file and `age` in another are one column."""
     structs = set().union(*(file.implied.structs for file in files))
     headers = dict.fromkeys((*file.columns, *file.partitions) for file in files)
@@ -91,8 +97,8 @@ def _with_numbers(stretches: list[Stretch], columns: list[str]) -> list[Stretch]
 
 def _as_decimals(stretch: Stretch, name: str) -> Stretch:
     file, rows = stretch.place.file, stretch.rows
-    if not (file.header and file.header.dialect.decimal and file.holds(name) and name in rows.column_names):
+    if not (file.header and file.header.dialect.decimal and file.holds(name) and stretch.has(name)):
         return stretch
     cells = plain_decimals(rows[name].combine_chunks(), file.header.dialect)
     as_numbers(cells)  # It raises if they are none.
-    return replace(stretch, rows=rows.set_column(rows.column_names.index(name), name, cells))
+    return replace(stretch, rows=rows.set_column(rows.schema.get_field_index(name), name, cells))

@@ -12,13 +12,17 @@ from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.hashing import random_bits
 from distrec.inspection import names
-from distrec.inspection.cell_keys import cell_keys, distinct_keys, is_numbers, member_rows
+from distrec.inspection.cell_keys import cell_keys, distinct_keys, is_members, is_numbers, member_rows
+from distrec.inspection.members import Members
+from distrec.inspection.totals import is_total_of_labels
 
 # A whole model seldom reaches an AUC of 0.9 on clicks, so one honest column does not.
 SURE_AUC, DOUBTFUL_AUC, NAMED_AUC = 0.97, 0.9, 0.7
 FEWEST_OF_A_CLASS, BUCKETS = 20, 32
 CHANCE = 1e-4
 RARE = 0.2
+# As shares of the rows with one outcome.
+LEAST_MEMBER_SHARE, MOST_SHOWN_AGAIN = 0.05, 0.25
 
 
 @dataclass(frozen=True)
@@ -28,58 +32,124 @@ class Leak:
 
 
 class LeakFinder:
-    def __init__(self, labels: np.ndarray, item_keys: np.ndarray) -> None:
-        """Ratings are judged as above their mean or not."""
-        self._labels, self._items, self._known = labels, item_keys, np.isfinite(labels)
-        known = labels[self._known]
-        self._high = known > known.sum() / max(len(known), 1)
-        self._outcome = "the label is 1" if np.isin(known, (0, 1)).all() else "the label is above its mean"
+    def __init__(self, labels: np.ndarray, ids: dict[str, np.ndarray]) -> None:
+        """`ids` are each row's keys, by side. Ratings are judged as above their mean or not."""
+        self.labels, self.ids, self.known = labels, ids, np.isfinite(labels)
+        known = labels[self.known]
+        self.high = known > known.sum() / max(len(known), 1)
+        self.outcome = "the label is 1" if np.isin(known, (0, 1)).all() else "the label is above its mean"
+        # A row that was logged twice stays in one half, or any column that tells rows apart would predict.
+        users, items = ids["user"][self.known], ids["item"][self.known]
+        pairs = random_bits(users).view(np.int64) + items
+        pairs = np.where((users == MISSING) | (items == MISSING), np.arange(len(known)), pairs)
+        self._learnt = random_bits(pairs, "halves") % np.uint64(2) == 0
 
     def on_rows(self, rows: np.ndarray) -> "LeakFinder":
-        return LeakFinder(self._labels[rows], self._items[rows])
+        return LeakFinder(self.labels[rows], {side: keys[rows] for side, keys in self.ids.items()})
 
-    def judge(self, name: str, values: Values, of_entity: bool) -> Leak | None:
+    def judge(self, name: str, values: Values, owner: str | None) -> Leak | None:
         """What is fixed for a user or an item is known beforehand, so it may be as strong as it likes."""
-        if self._high.all() or not self._high.any():
+        if self.high.all() or not self.high.any():
             return None
-        keys = cell_keys(values)[self._known]
-        named = names.is_outcome(name) and not of_entity
-        found = [self._judge_rows(what, rows) for what, rows in self._marked(values, keys, of_entity)]
-        auc = self._auc(_buckets(values[self._known]) if is_numbers(values) else keys)
+        values = values.take(np.flatnonzero(self.known))
+        keys, named = cell_keys(values), names.is_outcome(name) and not owner
+        found = [self._judge_rows(what, rows) for what, rows in _marked(keys, bool(owner))]
+        auc = self.auc(values)
+        if is_members(values):
+            found.append(self._judge_own_item(values))
+            if not owner:
+                members = Members.of(values)
+                found += self._judge_members(members)
+                auc = max(auc, self._auc_of(members.log_odds(self.high, self._learnt)))
         predicts = f"alone, it predicts the label with an AUC of {auc:.2f}"
-        if auc >= (SURE_AUC if of_entity else DOUBTFUL_AUC):
-            found.append(Leak(predicts, auc >= SURE_AUC and not of_entity))
+        if auc >= (SURE_AUC if owner else DOUBTFUL_AUC):
+            found.append(Leak(predicts, auc >= SURE_AUC and not owner))
+        if owner and is_total_of_labels(values, self.ids[owner][self.known], self.labels[self.known]):
+            return Leak(f"it seems to be a total or a mean of each {owner}'s labels in these very rows", True)
         if leak := max(filter(None, found), key=lambda it: it.sure, default=None):
             # Where an item was shown is decided before the click, however much it matters.
             honest = names.suggests(name, names.LAYOUT) and not (leak.sure or named)
             return None if honest else Leak(leak.evidence, leak.sure or named)
-        if named and auc >= NAMED_AUC:
+        if not owner and auc >= self._least_auc_by_name(name, values, keys):
             return Leak(f"it is named like a user's response, and {predicts}", False)
         if named and ((keys != MISSING) & (keys != 0)).mean() < RARE:
             return Leak("it is seldom set, and is named like a user's response", False)
         return None
 
-    def _marked(self, values: Values, keys: np.ndarray, of_entity: bool) -> Iterator[tuple[str, np.ndarray]]:
-        """The rows in which the column says that something happened, in each way of saying so."""
-        given = keys != MISSING
-        yield "it is given", given
-        yield "it is missing", ~given
-        if isinstance(values, pa.Array) and pa.types.is_integer(values.type.value_type):
-            rows, holds = member_rows(values), np.zeros(len(values), bool)
-            holds[rows[values.flatten().to_numpy() == self._items[rows]]] = True
-            yield "it holds the row's own item", holds[self._known]
-        if given.any() and not of_entity:
-            distinct, counts = distinct_keys(keys)
-            yield "it is not zero", given & (keys != 0)
-            yield "it is not at its usual value", given & (keys != distinct[counts.argmax()])
+    def auc(self, values: Values, high: np.ndarray | None = None) -> float:
+        """Of each value's mean label, learnt on half of the known rows and judged on the other half."""
+        high = self.high if high is None else high
+        keys = _buckets(values) if is_numbers(values) else cell_keys(values)
+        codes, learnt = pc.dictionary_encode(pa.array(keys)).indices.to_numpy(), self._learnt
+        hits, counts = (
+            np.bincount(codes[rows], minlength=codes.max() + 1) for rows in (learnt & high, learnt)
+        )
+        auc = self._auc_of(((hits + high.mean()) / (counts + 1))[codes], high)
+        if is_numbers(values):  # A rare label is too thinly spread over the buckets to show a plain trend.
+            trend = self._auc_of(np.nan_to_num(values, nan=-np.inf), high)
+            return max(auc, trend, 1 - trend)
+        return auc
+
+    def is_unordered(self, numbers: np.ndarray) -> bool:
+        """Whether each value has a label rate of its own, which buckets of neighbouring values blur."""
+        if not self.known.any():
+            return False
+        numbers = numbers[self.known]
+        return self.auc(cell_keys(numbers)) > self.auc(numbers) + max(self._auc_noise, 0.01)
+
+    @property
+    def _auc_noise(self) -> float:
+        """What chance alone does not add to an AUC: three standard errors."""
+        return 3 * float(np.sqrt((1 / max(self.high.sum(), 1) + 1 / max((~self.high).sum(), 1)) / 6))
+
+    def _auc_of(self, scores: np.ndarray, high: np.ndarray | None = None) -> float:
+        high = (self.high if high is None else high)[~self._learnt]
+        if min(high.sum(), (~high).sum()) < FEWEST_OF_A_CLASS:
+            return 0.5
+        ranks = np.unique(scores[~self._learnt], return_inverse=True)[1]
+        highs, lows = (np.bincount(ranks[rows], minlength=ranks.max() + 1) for rows in (high, ~high))
+        return float(highs @ (np.cumsum(lows) - lows / 2) / highs.sum() / lows.sum())
+
+    def _least_auc_by_name(self, name: str, values: Values, keys: np.ndarray) -> float:
+        """A flag or an amount that is named like a response need only go with the label."""
+        flag = len(distinct_keys(keys)[0]) <= 2
+        if not (names.is_outcome(name) or (flag and names.is_outcome(name, names.OUTCOME_FLAG))):
+            return np.inf
+        plain = not names.suggests(name, f"{names.CODE} {names.TALLY} {names.SETTING} mode rate ratio")
+        weak = min(0.5 + max(self._auc_noise, 0.03), NAMED_AUC)
+        return weak if plain and (flag or is_numbers(values)) else NAMED_AUC
+
+    def _judge_own_item(self, lists: pa.LargeListArray) -> Leak | None:
+        """An item that is shown again is in an honest history too, but such rows are few."""
+        rows, holds = member_rows(lists), np.zeros(len(lists), bool)
+        holds[rows[lists.flatten().to_numpy() == self.ids["item"][self.known][rows]]] = True
+        leak = self._judge_rows("it holds the row's own item", holds)
+        if not leak or max(holds[self.high].mean(), holds[~self.high].mean()) >= MOST_SHOWN_AGAIN:
+            return leak
+        return Leak(leak.evidence, False) if holds.mean() >= 0.01 else None
+
+    def _judge_members(self, members: Members) -> list[Leak | None]:
+        """The members that go most with each outcome. Among many, some seem to by chance."""
+        highs, lows, usual = members.counts(self.high), members.counts(~self.high), self.high.mean()
+        found = []
+        for own, other, rows, share in (
+            (highs, lows, self.high, usual),
+            (lows, highs, ~self.high, 1 - usual),
+        ):
+            common = np.flatnonzero(own >= LEAST_MEMBER_SHARE * rows.sum())
+            proven = bdtrc(own[common] - 1, (own + other)[common], share) < CHANCE / max(len(own), 1)
+            if len(common := common[proven]):
+                member = common[np.argmax(own[common] / (other[common] + 1))]
+                found.append(self._judge_rows("it holds one word or member", members.rows_with(member)))
+        return found
 
     def _judge_rows(self, what: str, rows: np.ndarray) -> Leak | None:
-        count, hits, usual = int(rows.sum()), int(self._high[rows].sum()), self._high.mean()
+        count, hits, usual = int(rows.sum()), int(self.high[rows].sum()), self.high.mean()
         if count in (0, len(rows)):
             return None
         rate = hits / count
         odds = (hits + 1e-9) / (count - hits + 1e-9) * (1 - usual) / usual
-        evidence = f"where {what}, {self._outcome} in {rate:.0%} of rows, against {100 * usual:.2g}% of all"
+        evidence = f"where {what}, {self.outcome} in {rate:.0%} of rows, against {100 * usual:.2g}% of all"
         if hits >= 3 and bdtrc(hits - 1, count, usual) < CHANCE:
             if rate >= 0.9 and odds >= 10:
                 return Leak(evidence, True)
@@ -89,18 +159,16 @@ class LeakFinder:
             return Leak(evidence, False)
         return None
 
-    def _auc(self, keys: np.ndarray) -> float:
-        """Of each value's mean label, learnt on half of the rows and judged on the other half."""
-        codes = pc.dictionary_encode(pa.array(keys)).indices.to_numpy()
-        learnt = random_bits(np.arange(len(keys)), "halves") % np.uint64(2) == 0
-        high, size = self._high[~learnt], codes.max() + 1
-        if min(high.sum(), (~high).sum()) < FEWEST_OF_A_CLASS:
-            return 0.5
-        hits = np.bincount(codes[learnt], self._high[learnt], size)
-        rates = (hits + self._high.mean()) / (np.bincount(codes[learnt], minlength=size) + 1)
-        ranks = np.unique(rates, return_inverse=True)[1][codes[~learnt]]
-        highs, lows = np.bincount(ranks[high], minlength=size), np.bincount(ranks[~high], minlength=size)
-        return float(highs @ (np.cumsum(lows) - lows / 2) / highs.sum() / lows.sum())
+
+def _marked(keys: np.ndarray, of_entity: bool) -> Iterator[tuple[str, np.ndarray]]:
+    """The rows in which the column says that something happened, in each way of saying so."""
+    given = keys != MISSING
+    yield "it is given", given
+    yield "it is missing", ~given
+    if given.any() and not of_entity:
+        distinct, counts = distinct_keys(keys)
+        yield "it is not zero", given & (keys != 0)
+        yield "it is not at its usual value", given & (keys != distinct[counts.argmax()])
 
 
 def _buckets(numbers: np.ndarray) -> np.ndarray:

@@ -3,23 +3,32 @@
 import re
 
 CODE = "id uid uuid guid key code type kind category cat class zip zipcode postcode hash cluster bucket"
+TALLY = "num n count cnt total sum"
 QUANTITY = (
-    "num n count cnt total sum days age year price amount cost duration time ms seconds secs minutes "
+    f"{TALLY} days age year price amount cost duration time ms seconds secs minutes "
     "length len size width height score quantity qty distance"
 )
 TEXT = "title text description desc query headline caption summary body abstract"
 SEQUENCE = "seq sequence history hist recent last latest"
 VECTOR = "vector vec embedding emb"
 TIME = "time timestamp ts date datetime dt day at epoch"
+CALENDAR = f"{TIME} month hour hr minute when"
 EVENT = "event request impression log ms utc"
+ORIGIN = (
+    "register registered registration reg signup sign join joined birth birthday born dob since account "
+    "upload uploaded publish published release released launch launched listed expiry expires first last"
+)
 # What a user does once an item is shown, and what marks a name as being about earlier rows.
 OUTCOME = (
     "click clicked like liked dislike disliked hate hide skip skipped report follow subscribe comment share "
     "shared forward favorite favourite save saved play played watch watched stay dwell finish finished "
     "complete completed cart order ordered buy bought purchase purchased paid revenue conversion converted"
 )
+# These are responses only as the name of a flag: `long_view`, but not `page_view_depth`.
+OUTCOME_FLAG = "view viewed opened read enter entered engaged tap tapped install installed checkout booked"
 EARLIER = "prev previous prior past last recent hist history avg mean since before"
 LAYOUT = "position pos rank slot placement page"
+SETTING = f"{LAYOUT} top tab device platform os browser mobile app hour weekday weekend holiday"
 SIDES = {"user": "user u customer member visitor viewer", "item": "item i product ad article"}
 
 
@@ -37,5 +46,20 @@ def is_event_time(name: str) -> bool:
     return set(words_of(name)) <= {*TIME.split(), *EVENT.split()}
 
 
-def is_outcome(name: str) -> bool:
-    return suggests(name, OUTCOME) and not suggests(name, EARLIER) and not re.search(r"\d[dhw]\b", name)
+def is_origin_time(name: str) -> bool:
+    """`register_time` or `user_created_at`, which say nothing of when a row happened."""
+    return suggests(name, ORIGIN) or (suggests(name, "created") and suggests(name, " ".join(SIDES.values())))
+
+
+def is_id_of(side: str, name: str) -> bool:
+    """`user`, `customer_id` or `ProductID`."""
+    words = [word for word in words_of(name) if word != "id"]
+    return len(words) == 1 and len(words[0]) > 1 and words[0].removesuffix("id") in SIDES[side].split()
+
+
+def is_earlier(name: str) -> bool:
+    return suggests(name, EARLIER) or bool(re.search(r"\d[dhw]\b", name))
+
+
+def is_outcome(name: str, words: str = OUTCOME) -> bool:
+    return suggests(name, words) and not is_earlier(name)

@@ -1,5 +1,7 @@
 """Whether a column of the log describes the user, the item or neither."""
 
+import re
+
 import numpy as np
 
 from distrec.features.keys import MISSING
@@ -28,27 +30,33 @@ class Owners:
 
     def of(self, values: Values) -> str | None:
         """By the values alone. A number may drift a little, as a count of followers does."""
-        keys, steadiness = cell_keys(values), {}
+        keys = cell_keys(values)
         levels = np.searchsorted(np.sort(values), values) / len(keys) if is_numbers(values) else None
-        for side, (rows, others) in self._pairs.items():
-            known = (keys[rows] != MISSING) & (keys[others] != MISSING)
-            rows, others = rows[known], others[known]
-            strangers = np.roll(others, len(others) // 2)
-            changes, by_chance = (keys[rows] != keys[others]).sum(), (keys[rows] != keys[strangers]).sum()
-            if by_chance >= FEWEST_CHANGES:
-                if levels is not None:
-                    changes, by_chance = (
-                        np.abs(levels[rows] - levels[it]).sum() for it in (others, strangers)
-                    )
-                steadiness[side] = 1 - changes / by_chance
-        return max(
-            (it for it in steadiness if steadiness[it] >= STEADY), key=steadiness.__getitem__, default=None
-        )
+        found = {side: steadiness(keys, *pairs, levels) for side, pairs in self._pairs.items()}
+        side = max(found, key=found.__getitem__)
+        return side if found[side] >= STEADY else None
+
+
+def steadiness(
+    keys: np.ndarray, rows: np.ndarray, others: np.ndarray, levels: np.ndarray | None = None
+) -> float:
+    """1 if the paired rows never differ, and 0 if they do as much as strangers. `levels` say by how much."""
+    known = (keys[rows] != MISSING) & (keys[others] != MISSING)
+    rows, others = rows[known], others[known]
+    strangers = np.roll(others, len(others) // 2)
+    changes, by_chance = ((keys[rows] != keys[it]).sum() for it in (others, strangers))
+    if by_chance < FEWEST_CHANGES:
+        return 0.0
+    if levels is not None:
+        changes, by_chance = (np.abs(levels[rows] - levels[it]).sum() for it in (others, strangers))
+    return float(1 - changes / by_chance)
 
 
 def named_side(name: str, id_names: dict[str, str]) -> str | None:
     """The side that a name begins with, as `user_age` does, or `video_length` beside `video_id`."""
     if names.suggests(name, names.LAYOUT) or all(names.suggests(name, it) for it in names.SIDES.values()):
+        return None
+    if re.fullmatch(r"[A-Za-z]_?\d+", name):  # One of a numbered series, such as I1 to I13.
         return None
     starts = {side: names.words_of(it)[:1] for side, it in id_names.items()}
     for side, words in names.SIDES.items():

@@ -12,9 +12,11 @@ from distrec.features.values import Values, feature_values
 from distrec.inspection import names
 from distrec.inspection.cell_keys import cell_keys, distinct_keys
 from distrec.inspection.draft import Line
-from distrec.inspection.kinds import FEW_VALUES, guess_kind, is_written_date, times_in
+from distrec.inspection.kinds import guess_kind
 from distrec.inspection.leaks import Leak
+from distrec.inspection.number_forms import FEW_VALUES
 from distrec.inspection.sample import Sample
+from distrec.inspection.time_forms import is_date_text, times_in
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Profile:
     distinct: int
     times: np.ndarray | None
     written_date: bool
+    """Dates in a form that training cannot read."""
     owner: str | None = None
     leak: Leak | None = None
 
@@ -38,11 +41,20 @@ class Profile:
         values = feature_values(name, guess.feature, column)
         keys, times = cell_keys(values), times_in(name, column)
         distinct = len(distinct_keys(keys)[0])
-        return cls(name, guess.feature, guess.doubt, values, keys, distinct, times, is_written_date(column))
+        written_date = times is None and is_date_text(column)
+        return cls(name, guess.feature, guess.doubt, values, keys, distinct, times, written_date)
 
     @property
     def given(self) -> int:
         return int((self.keys != MISSING).sum())
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Whole numbers that were taken for a quantity, though nothing in the name says so."""
+        if self.feature.kind != "number" or self.times is not None:
+            return False
+        whole = not (self.values[self.keys != MISSING] % 1).any()
+        return whole and not names.suggests(self.name, names.QUANTITY)
 
     def line(self, unfit: str = "") -> Line:
         """`unfit` is a reason to leave it out that the column alone does not show."""
@@ -51,6 +63,9 @@ class Profile:
             return replace(line, remark=f"leak: {self.leak.evidence}.")
         if reason := self._useless() or unfit:
             return replace(line, remark=f"left out: {reason}.")
+        if self.written_date and self.distinct > FEW_VALUES:
+            cure = "Written as ISO times, such as 2027-01-31, they could be a `number`."
+            return replace(line, remark=f"doubtful: dates as text. {cure}")
         if self.leak:
             cure = "Bring it in only if it is known before the item is shown."
             return replace(line, remark=f"doubtful: {self.leak.evidence}. {cure}")
@@ -63,14 +78,11 @@ class Profile:
             return "constant"
         if re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", self.name):
             return "it has no name, like the row numbers that pandas and R write"
-        if self.written_date and self.distinct > FEW_VALUES:
-            return "dates as text. As timestamps or numbers, they could be a `number`"
         if self.distinct >= max(0.99 * self.given, 100) and self._is_code():
             return "different in every row"
         return ""
 
     def _is_code(self) -> bool:
-        if self.feature.kind != "number":
-            return self.feature.kind == "category" and not self.doubt
-        whole = not (self.values[self.keys != MISSING] % 1).any()
-        return whole and self.times is None and not names.suggests(self.name, names.QUANTITY)
+        if self.feature.kind == "category":
+            return not (self.doubt or self.written_date)
+        return self.may_be_codes

@@ -1,9 +1,12 @@
 """Which files are the log, which are side tables, and the shortest paths that name them."""
 
+import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from glob import has_magic
 
 from distrec import storage
@@ -13,9 +16,14 @@ from distrec.data.files import File, require_columns
 from distrec.data.sources import id_columns, target_columns
 from distrec.data.text import ANY_SEPARATOR
 from distrec.errors import InputError
+from distrec.inspection.names import words_of
 from distrec.inspection.problems import Problems, readable_files
 
-PART_NAMES = {"train": {"train", "training"}, "valid": {"valid", "val", "validation"}, "test": {"test"}}
+PART_NAMES = {
+    "train": "train training trainset traindata",
+    "valid": "valid val validation validate validset valset dev devset eval",
+    "test": "test testing testset testdata holdout",
+}
 MOST_NEIGHBOURS = 50
 
 
@@ -24,9 +32,10 @@ class Roles:
     given: str
     listed: list[str]
     parts: dict[str, list[File]]
-    tables: dict[str, list[list[File]]]
-    """By side, the files of each table that has only that side's ID."""
+    others: list[list[File]]
+    """The files that are not the log's, by table."""
     unused: list[File]
+    """Files of the log that have no part."""
     unreadable: list[str]
 
     def paths_of(self, files: list[File]) -> list[str]:
@@ -56,24 +65,28 @@ def find_roles(config: Config, dialect: Dialect) -> Roles:
     needed = id_columns(config) + target_columns(config)
     log = [file for file in files if all(map(file.has, needed))]
     if not log:
-        for message in problems.messages:
-            raise InputError(message)
-        require_columns([max(files, key=lambda file: _likeness(file, needed))], needed)
-    parts, tables = _by_part(log, given), side_tables_among(files, config)
-    groups = [*parts.values(), *tables["user"], *tables["item"]]
-    used = {file.path for group in groups for file in group}
-    unused = [file for file in files if file.path not in used]
-    return Roles(given, [file.path for file in files], parts, tables, unused, problems.messages)
+        _refuse(files, needed, problems.messages)
+    parts = _by_part(log)
+    used = {file.path for group in parts.values() for file in group}
+    others = by_table(file for file in files if not all(map(file.has, needed)))
+    unused = [file for file in log if file.path not in used]
+    return Roles(given, [file.path for file in files], parts, others, unused, problems.messages)
 
 
-def side_tables_among(files: Iterable[File], config: Config) -> dict[str, list[list[File]]]:
+def by_table(files: Iterable[File]) -> list[list[File]]:
     """Files with the same columns are parts of one table."""
-    tables: dict[str, dict[frozenset[str], list[File]]] = {"user": {}, "item": {}}
+    tables: dict[frozenset[str], list[File]] = {}
     for file in files:
-        sides = [side for side, entity in config.entities.items() if file.has(entity.id)]
-        if len(sides) == 1 and len(file.columns) > 1:
-            tables[sides[0]].setdefault(frozenset(file.columns), []).append(file)
-    return {side: list(found.values()) for side, found in tables.items()}
+        tables.setdefault(frozenset(file.columns), []).append(file)
+    return list(tables.values())
+
+
+def part_names(paths: list[str]) -> list[str | None]:
+    """The part that each path names. Words that all the paths have, as in ab_test/, name none."""
+    parts = {word: part for part, words in PART_NAMES.items() for word in words.split()}
+    named = [Counter(parts[word] for word in words_of(path) if word in parts) for path in paths]
+    common = reduce(operator.and_, named)
+    return [next(iter(it - common), None) for it in named]
 
 
 def neighbours(config: Config, dialect: Dialect) -> list[File]:
@@ -87,18 +100,25 @@ def neighbours(config: Config, dialect: Dialect) -> list[File]:
         return []
 
 
+def _refuse(files: list[File], needed: list[str], unreadable: list[str]) -> None:
+    """No file is the log. The message is about the one that was most likely meant as it."""
+    likeliest = max(files, key=lambda file: _likeness(file, needed), default=None)
+    # A side table has one of the columns, and then the log may well be what could not be read.
+    if likeliest is None or (unreadable and _likeness(likeliest, needed) < min(len(needed), 2)):
+        raise InputError(unreadable[0])
+    require_columns([likeliest], needed)
+
+
 def _likeness(file: File, needed: list[str]) -> int:
     """How many of the columns it has, or would have with another separator."""
     cells = {it.strip('" ') for name in file.columns for it in re.split(ANY_SEPARATOR, name)}
     return sum(file.has(name) or name in cells for name in needed)
 
 
-def _by_part(log: list[File], given: str) -> dict[str, list[File]]:
-    """Files or folders called train, valid and test keep those roles."""
-    parts: dict[str, list[File]] = {}
-    for file in log:
-        steps = set(file.path.lower().split("/")) - set(given.lower().split("/"))
-        stems = {step.partition(".")[0].rpartition("=")[2] for step in steps}
-        for part in [part for part, names in PART_NAMES.items() if names & stems][:1]:
-            parts.setdefault(part, []).append(file)
-    return {part: parts[part] for part in PART_NAMES if part in parts} if "train" in parts else {"train": log}
+def _by_part(log: list[File]) -> dict[str, list[File]]:
+    """Files or folders with train, valid and test in their names keep those roles."""
+    named = part_names([file.path for file in log])
+    if "train" not in named:
+        return {"train": log}
+    parts = {part: [file for file, it in zip(log, named, strict=True) if it == part] for part in PART_NAMES}
+    return {part: files for part, files in parts.items() if files}

@@ -14,12 +14,13 @@ from distrec.data.reading import read_file
 from distrec.data.tasks import map_in_threads
 from distrec.data.text import compression_of
 from distrec.errors import InputError
-from distrec.features.columns import picked, plain_values
+from distrec.features.columns import plain_values
 from distrec.hashing import random_shares
 from distrec.inspection.problems import Problems
 
 BYTES_READ, BYTES_KEPT, ROWS_KEPT, CELLS_KEPT = 1 << 29, 1 << 27, 300_000, 20_000_000
 FEWEST_PLACES, MOST_PLACES = 8, 256
+ROWS_PEEKED = 1000
 ROW_BITS = 40
 
 
@@ -50,9 +51,13 @@ class Stretch:
     rows: pa.Table
     numbers: np.ndarray
 
+    def has(self, name: str) -> bool:
+        return self.rows.schema.get_field_index(name) >= 0  # Listing the names would take long in a wide log.
+
     def thinned(self, share: float) -> "Stretch":
         kept = np.flatnonzero(random_shares(self.numbers, "inspection") < share)
-        return Stretch(self.place, picked(self.rows, self.rows.column_names, kept), self.numbers[kept])
+        columns = [plain_values(column).take(kept) for column in self.rows.columns]
+        return Stretch(self.place, pa.table(columns, names=self.rows.column_names), self.numbers[kept])
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Sample:
     def column(self, name: str) -> pa.Array:
         """In one type, even if the files differ. It is null where a file lacks it."""
         parts = [
-            plain_values(it.rows[name]) if name in it.rows.column_names else pa.nulls(len(it.numbers))
+            plain_values(it.rows[name]) if it.has(name) else pa.nulls(len(it.numbers))
             for it in self.stretches
         ]
         tables = [pa.table({name: part}) for part in parts]
@@ -134,6 +139,17 @@ def draw_sample(
     with problems.noting():
         total += _estimate_lines(uncounted) if uncounted and rows else 0
     return Sample([it for it in kept if len(it.numbers)], max(total, rows), not uncounted, rows)
+
+
+def peek(files: list[File], columns: list[str], config: Config) -> Sample:
+    """A few rows from the first and the last place: enough to see what the columns hold."""
+    places = _spread(places_in(files))
+    stretches = []
+    for place in places[:2] if columns else ():
+        read, _ = place.read(columns, config, 0)
+        stretches += [it.thinned(ROWS_PEEKED / len(it.numbers)) for it in read]
+    rows = sum(len(it.numbers) for it in stretches)
+    return Sample(stretches, rows, False, rows)
 
 
 def _read(

@@ -1,5 +1,6 @@
-"""Choosing a side's table, and drafting its features."""
+"""Choosing each side's table, and drafting its features."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,59 +14,131 @@ from distrec.inspection.draft import Draft, Line
 from distrec.inspection.glance import Glance
 from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.roles import Roles
+from distrec.inspection.table_keys import Key, keys_of
 
-MOST_CONFLICTS = 0.1
+MOST_CONFLICTS, MOST_TABLES_SEARCHED = 0.1, 16
+
+
+@dataclass(frozen=True)
+class Table:
+    side: str
+    files: list[File]
+    key: str
+    """Its name for the side's ID."""
+    doubt: str = ""
+
+
+def side_by_name(files: list[File], config: Config) -> str | None:
+    """The side whose ID, and no other, the files have."""
+    sides = [side for side, entity in config.entities.items() if entity.id and files[0].has(entity.id)]
+    return sides[0] if len(sides) == 1 and len(files[0].columns) > 1 else None
 
 
 @dataclass(frozen=True)
 class TableDrafter:
     config: Config
     dialect: Dialect
-    side: str
-    log_ids: np.ndarray
+    roles: Roles
+    log_columns: set[str]
     item_keys: np.ndarray
     leaks: LeakFinder
 
-    def add_to(self, draft: Draft, roles: Roles, log_columns: list[str]) -> None:
+    def add_to(self, draft: Draft) -> list[File]:
+        """Returns the files that are neither the log nor a side's table."""
+        tables = [self._given(side, it.table) for side, it in self.config.entities.items() if it.table]
+        given, unused = {file.path for table in tables for file in table.files}, []
+        for index, files in enumerate(it for it in self.roles.others if it[0].path not in given):
+            table = self._found(files, search=index < MOST_TABLES_SEARCHED)
+            if table and not self.config.entities[table.side].table:
+                tables.append(table)
+            else:
+                unused += files
+        for side in self.config.entities:
+            self._choose(draft, side, [it for it in tables if it.side == side])
+        return unused
+
+    def _given(self, side: str, paths: list[str]) -> Table:
+        files, name = find_files(paths, self.dialect), self.config.entities[side].id
+        if not files[0].has(name) and len(files[0].columns) > 1:
+            for key in self._keys(files, {side: name})[:1]:
+                doubt = f"it has only {key.fit:.0%} of the log's IDs."
+                return Table(side, files, key.column, "" if key.fit >= 0.5 else doubt)
+        require_columns(files[:1], [name], " Nor is there another that has the log's IDs, each once.")
+        return Table(side, files, name)
+
+    def _found(self, files: list[File], search: bool) -> Table | None:
+        """Rows of the log that lack the label, as a contest's test file has them, are no table."""
+        id_names = {side: entity.id for side, entity in self.config.entities.items() if entity.id}
+        if set(files[0].columns) <= {*self.log_columns, *id_names.values()} and len(id_names) == 1:
+            return None
+        if side := side_by_name(files, self.config):
+            return Table(side, files, id_names[side])
+        if not (search and id_names and files[0].columns[1:]) or any(map(files[0].has, id_names.values())):
+            return None
+        keys = []
+        with suppress(InputError):
+            keys = [it for it in self._keys(files, id_names) if it.is_shown]
+        if not keys or any(it.side != keys[0].side and it.rank == keys[0].rank for it in keys):
+            return None
+        key, doubt = keys[0], "it counts up as the log's IDs do, but so might any table's rows."
+        return Table(key.side, files, key.column, doubt if key.counts_up and not key.named else "")
+
+    def _choose(self, draft: Draft, side: str, tables: list[Table]) -> None:
         """A side has one table. Of several, the one that describes most is taken."""
-        given, settings = self.config.entities[self.side].table, draft.settings[self.side]
+        entity, settings = self.config.entities[side], draft.settings[side]
         taken = {line.key for lines in draft.features.values() for line in lines}
         choices = []
-        for files in [find_files(given, self.dialect)] if given else roles.tables[self.side]:
-            paths = given or roles.paths_of(files)
+        for table in tables:
+            paths = entity.table or self.roles.paths_of(table.files)
             try:
-                choices.append((paths, self._lines(files, log_columns, taken)))
+                choices.append((table, paths, self._lines(table, taken)))
             except InputError as error:
-                if given:
+                if entity.table:
                     raise
-                settings.append(Line("table", paths, f"left out: {error}", active=False))
-        choices.sort(key=lambda choice: _worth(choice[1]), reverse=True)
-        for paths, lines in choices[:1]:
+                settings.append(Line("table", paths, f"doubtful: it is left out. {error}", active=False))
+        choices.sort(key=lambda choice: (not choice[0].doubt, _worth(choice[2])), reverse=True)
+        for table, paths, lines in choices[:1]:
             settings.append(Line("table", paths))
-            draft.features[self.side] += lines
-        remark = f"left out: a side has one table. Join them, or choose with --{self.side}-table."
-        settings += [Line("table", paths, remark, active=False) for paths, _ in choices[1:]]
+            if table.key != entity.id:
+                settings.append(
+                    Line("table_id", table.key, f"doubtful: {table.doubt}" if table.doubt else "")
+                )
+            draft.features[side] += lines
+        remark = (
+            f"doubtful: it is left out, as a side has one table. Join them, or choose with --{side}-table."
+        )
+        settings += [Line("table", paths, remark, active=False) for _, paths, _ in choices[1:]]
 
-    def _lines(self, files: list[File], log_columns: list[str], taken: set[str]) -> list[Line]:
-        name = self.config.entities[self.side].id
-        require_columns(files, [name])
-        table = Glance.at(files, self.config)
-        keys = table.ids(name)
+    def _keys(self, files: list[File], id_names: dict[str, str]) -> list[Key]:
+        log_steps = self.roles.parts["train"][0].path.split("/")
+        title = " ".join(step for step in files[0].path.split("/") if step not in log_steps)
+        return keys_of(Glance.at(files, self.config), title, id_names, self.leaks.ids)
+
+    def _lines(self, table: Table, taken: set[str]) -> list[Line]:
+        name, path, log_ids = (
+            self.config.entities[table.side].id,
+            table.files[0].path,
+            self.leaks.ids[table.side],
+        )
+        require_columns(table.files, [table.key])
+        keyed = self.config.entities[table.side].model_copy(update={"id": table.key})
+        glance = Glance.at(table.files, self.config.model_copy(update={table.side: keyed}))
+        keys = glance.ids(table.key)
         index = KeyIndex(keys)
-        places = np.where(self.log_ids == MISSING, -1, index.find(self.log_ids))
-        if table.sample.is_whole and not (places >= 0).any():
-            raise InputError(f"{files[0].path} has none of the log's {name} values.")
-        profiles, lines = table.profiles(
-            [it for it in table.columns if it not in log_columns], self.item_keys
+        places = np.where(log_ids == MISSING, -1, index.find(log_ids))
+        if glance.sample.is_whole and not (places >= 0).any():
+            raise InputError(f"{path} has none of the log's {name} values.")
+        profiles, lines = glance.profiles(
+            [it for it in glance.columns if it not in self.log_columns and it != name], self.item_keys
         )
         firsts, leaks = index.find(keys), self.leaks.on_rows(places >= 0)
         for it in profiles:
             if ((it.keys != it.keys[firsts]) & (keys != MISSING)).mean() > MOST_CONFLICTS:
-                raise InputError(f"{files[0].path} has many rows for one {name}, so it is no side table.")
+                raise InputError(f"{path} has many rows for one {table.key}, so it is no side table.")
             if it.name in taken:
                 lines.append(Line(it.name, None, "left out: the user's table has this name too.", False))
             else:
-                leak = leaks.judge(it.name, it.values.take(places[places >= 0]), of_entity=True)
+                leak = leaks.judge(it.name, it.values.take(places[places >= 0]), table.side)
                 lines.append(replace(it, leak=leak).line())
         return lines
 

@@ -2,6 +2,7 @@
 
 from distrec.config import load_config
 from distrec.data.dialect import Dialect
+from distrec.errors import InputError
 from distrec.inspection.drafting import Drafter
 from distrec.storage import PathLike
 
@@ -9,8 +10,8 @@ from distrec.storage import PathLike
 def init(
     data: PathLike,
     *,
-    user: str,
-    item: str,
+    user: str | None = None,
+    item: str | None = None,
     label: str | None = None,
     user_table: PathLike | None = None,
     item_table: PathLike | None = None,
@@ -19,12 +20,24 @@ def init(
     decimal: str | None = None,
     quoted: bool | str | None = None,
 ) -> str:
-    """A commented YAML config for a file, folder or glob. With no label, the task is ranking."""
+    """A commented YAML config for a file, folder or glob. With no label, the task is ranking.
+
+    Ranking needs both IDs. Clicks and ratings can do with one or none.
+    """
+    if not (label or (user and item)):
+        raise InputError("Give --label for clicks or ratings, or both --user and --item for ranking.")
+    for side, name, table in (("user", user, user_table), ("item", item, item_table)):
+        if table is not None and not name:
+            raise InputError(f"--{side}-table is joined to the log by an ID, so it needs --{side}.")
+    if twice := [name for name in (user, item) if name and [user, item, label].count(name) > 1]:
+        raise InputError(f"--label, --user and --item must be different columns, but two are {twice[0]!r}.")
     known = {
         "task": "click" if label else "ranking",
         "data": {"train": data, "label": label},
-        "user": {"id": user, "table": user_table},
-        "item": {"id": item, "table": item_table},
+        "user": {"id": user or "", "table": user_table},
+        "item": {"id": item or "", "table": item_table},
+        # A config needs some input, and which columns are features is yet to be found.
+        "context": {} if user or item else {"features": {f"not {label}": "category"}},
         "output": "unused",
     }
     config = load_config(known)
