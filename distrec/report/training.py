@@ -10,6 +10,7 @@ _CURVES = {
     "as_is": "Validation",
     "cold_missing": "With {:.0%} cold, {:.0%} missing".format(*SCENARIOS["cold_missing"]),
 }
+_CURVES_WITHOUT_IDS = _CURVES | {"cold_missing": f"With {SCENARIOS['cold_missing'][1]:.0%} missing"}
 _PLOTTED = {"click": ("auc", "logloss"), "rating": ("rmse", "mae"), "ranking": ("ndcg@100", "recall@100")}
 _ACTIVITIES = {
     "starting": "Starting workers",
@@ -19,9 +20,10 @@ _ACTIVITIES = {
     "validation": "Validation",
     "scoring": "Final scoring",
     "report": "Measuring for this report",
+    "refit": "Refitting",
     "other": "Checkpoints and the rest",
 }
-_DRIFTS = {"null": "missing", "unknown": "new to the model"}
+_DRIFTS = {"null": ("missing", ".1%"), "unknown": ("new to the model", ".1%"), "mean": ("mean", ".4g")}
 
 
 def curves(run: Run) -> Section | None:
@@ -29,13 +31,13 @@ def curves(run: Run) -> Section | None:
     if not history:
         return None
     if len(history) == 1:
-        lead = f"One epoch makes no curve. Its mean training loss was {history[0]['loss']:.4f}."
-        return Section("curves", "Learning curves", lead)
+        mean = "" if history[0]["loss"] is None else f" Its mean training loss was {history[0]['loss']:.4f}."
+        return Section("curves", "Learning curves", f"One epoch makes no curve.{mean}")
     charts, loss = [], [(it["epoch"], it["loss"]) for it in history]
     for key in _PLOTTED[run.config.task]:
         series: dict[str, list[Point]] = {
             label: [(it["epoch"], it.get("valid", {}).get(name, {}).get(key)) for it in history]
-            for name, label in _CURVES.items()
+            for name, label in (_CURVES if run.id_sides else _CURVES_WITHOUT_IDS).items()
         }
         series |= {"Training": loss} if key in ("logloss", "rmse") else {}
         charts.append(Lines(METRIC_NAMES[key], "Epoch", METRIC_NAMES[key], series, kept=kept))
@@ -50,7 +52,7 @@ def sampling(run: Run) -> Section | None:
     if not (run.metrics["train"]["history"] and schedules):
         return None
     ids = "the interactions of {:.0%} of users and items" if run.ranks else "{:.0%} of IDs"
-    lead = f"Training hid {ids.format(settings.cold_ratio)}, and "
+    lead = f"Training hid {ids.format(settings.cold_ratio)}, and " if run.id_sides else "Training hid "
     if not (staged := [it for it in schedules if it["stages"]]):
         hid = settings.strategy != "none" and settings.max_ratio and any(it["hidden"] for it in schedules)
         values = f"{settings.max_ratio:.0%} of feature values, all alike." if hid else "no feature values."
@@ -88,13 +90,24 @@ def warm_start(run: Run) -> Section | None:
         Row(name, [shown(warm[change].get(name, 0)) for change in ("added", "dropped")])
         for name in warm["added"] | warm["dropped"]
     ]
-    drifts = [
-        Row(it["feature"], [f"{it['before']:.1%}", f"{it['now']:.1%}"], tag=_DRIFTS[it["share"]])
-        for it in warm["drift"]
+    drifts = []
+    for drift in warm["drift"]:
+        tag, form = _DRIFTS[drift["share"]]
+        drifts.append(
+            Row(drift["feature"], [format(drift[when], form) for when in ("before", "now")], tag=tag)
+        )
+    models = [
+        Row(name, [shown(figures["as_is"][run.metric]), shown(figures["cold_missing"][run.metric])])
+        for name, figures in (
+            ("This run", run.metrics.get("test")),
+            ("The earlier one", warm.get("earlier_test")),
+        )
+        if figures and "earlier_test" in warm
     ]
     tables = [
+        Table(f"{run.metric_name} on this run's test rows", ["Model", "As they are", "With gaps"], models),
         Table("IDs and values", ["Field", "Added", "Dropped"], changes),
-        Table("Drift", ["Share of values", "Before", "Now"], drifts),
+        Table("Drift", ["Column", "Before", "Now"], drifts),
     ]
     return Section("warm-start", "Warm start", lead, tables)
 
