@@ -96,8 +96,8 @@ def estimate_distinct(counts: np.ndarray, share: float) -> int:
 
 
 def _size(config: Config, rows: Part, distinct: dict[str, int]) -> Size:
-    share, ids = len(rows) / rows.total, [rows.values[it.id] for it in config.entities.values()]
-    users, items = (max(distinct[it.id], 1) for it in config.entities.values())
+    share, ids = len(rows) / rows.total, [rows.values[it] for it in config.id_fields.values()]
+    users, items = (max(distinct.get(it, 0), 1) for it in config.id_fields.values())
     if config.task != "ranking":
         dropped = (1 - config.data.keep_negatives) * (rows.labels == 0).mean()
         return Size(max(round(rows.total * (1 - dropped)), 1), users, items, 0, 0)
