@@ -52,9 +52,9 @@ def test_on_a_small_log_the_figures_are_those_of_training(tmp_path, overrides):
     assert report.problems == [] and snapshot(tmp_path) == before
     config, prepared = prepared_for(settings, "model.track_records=false", *overrides)
     assert table(report, "Defaults")["train.l2"]["value"] == str(config.train.l2)
-    assert table(report, "Columns")["user"]["values"] == f"{prepared.size.users:,}"
+    assert table(report, "Columns")["user"]["values"] == f"{prepared.final.size.users:,}"
     assert table(report, "Columns")["author"]["table rows"] in [
-        f"{it.size:,}" for it in prepared.layout.fields
+        f"{it.size:,}" for it in prepared.final.layout.fields
     ]
     if config.task == "ranking":
         assert table(report, "Defaults")["model.ridge"]["value"] == str(config.model.ridge)
@@ -200,6 +200,8 @@ def test_a_warm_start_is_foreseen_from_the_new_files_and_the_earlier_run(tmp_pat
 
     day = with_column(make_rows(100, 1), "time", 1000 + np.arange(100))
     pq.write_table(with_column(day, "click", [0] * 100), tmp_path / "log/new.parquet")
+    assert_each_once(distrec.check(settings, *warm).problems, "The mean of 'click' has moved")
+    warm += ("train.accept_drift=true",)
     report = distrec.check(settings, *warm)
     metrics = distrec.train(settings, *warm, quiet=True)
     config, split = load_config(tmp_path / "next/config.yaml"), table(report, "Split")

@@ -42,6 +42,10 @@ class Sources:
         earlier = [(self.earlier.path, f"{self.earlier.stamp} {self.learns}")] if self.earlier else []
         return [(file.path, file.version) for file in self.files] + earlier
 
+    def learnt(self) -> Learnt:
+        """What the runs before this one have learnt."""
+        return Learnt.load(self.earlier.model) if self.earlier else Learnt()
+
     @property
     def files(self) -> list[File]:
         groups = [*self.parts.values(), *self.side_tables.values(), *self.vectors.values()]

@@ -21,8 +21,7 @@ from distrec.features.encoder import load_layout
 
 def record_learnt(survey: Survey, sources: Sources) -> None:
     """Write down the rows that the model will have learnt, unless they are refused."""
-    earlier = sources.earlier
-    learnt = Learnt.load(earlier.model) if earlier else Learnt()
+    earlier, learnt = sources.earlier, sources.learnt()
     refuse_repeats(sources, learnt, survey.scans)
     if sources.learns:
         run = 1 + (earlier.lineage.runs if earlier else 0)

@@ -8,7 +8,6 @@ from distrec.config import Config
 from distrec.data.files import File
 from distrec.data.handover import Earlier
 from distrec.data.labels import Labels
-from distrec.data.learnt import Learnt
 from distrec.data.pretrained import VECTOR_COLUMN
 from distrec.data.scan import Scan
 from distrec.data.sources import Sources, id_columns, load_side_tables, needed_columns
@@ -28,7 +27,7 @@ from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
 from distrec.inspection.placeholders import find_placeholders
 from distrec.inspection.problems import Problems
-from distrec.inspection.rehearsal import Part, rehearse, scan
+from distrec.inspection.rehearsal import Part, rehearse, scan, together
 from distrec.inspection.report import Report
 from distrec.inspection.responses import find_responses
 from distrec.inspection.sample import Sample, draw_sample
@@ -57,10 +56,9 @@ class Checker:
         if "train" not in samples:
             return None
         scans = {part: scan(config, part, sample) for part, sample in samples.items()}
-        with self.problems.noting():
-            refuse_repeats(
-                sources, Learnt.load(sources.earlier.model) if sources.earlier else Learnt(), scans
-            )
+        if not self.problems.messages:  # A file that is in two parts has been named already.
+            with self.problems.noting():
+                refuse_repeats(sources, sources.learnt(), scans)
         parts = rehearse(config, samples, self.side_tables, scans["train"].copies())
         rows, before = parts["train"], None
         whole = samples["train"].is_whole and len(rows) == rows.total
@@ -77,9 +75,11 @@ class Checker:
         self._warn_of_placeholders(samples["train"])
         self._warn_of_random_cut()
         forecast = Forecast.of(config, rows, self.side_tables, before, sources.learns)
-        if sources.earlier:
-            size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows)
-            forecast = replace(forecast, size=size)
+        size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows if sources.earlier else 0)
+        cut = [part for name, part in parts.items() if name not in samples and len(part)]
+        if cut and config.train.refit:  # The defaults follow from the training part, and the tables from all.
+            forecast = Forecast.of(config, together([rows, *cut]), self.side_tables, before, sources.learns)
+        forecast = replace(forecast, size=size)
         self.report.tables["Columns"] = figures.column_rows(config, rows, forecast)
         if config.task != "ranking":
             self._check_labels(parts, whole)

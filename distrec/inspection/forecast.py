@@ -41,10 +41,8 @@ class Forecast:
         if not len(rows):
             needs = ": an interaction needs both IDs, and a label and a weight above zero" * ranking
             raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}{needs}.")
-        share, statistics = (
-            len(rows) / rows.total,
-            _statistics(config, rows, before.fillers if before else {}),
-        )
+        share = len(rows) / rows.total
+        statistics = _statistics(config, rows, before.fillers if before else {})
         if (fillers := all_fillers([statistics], before)) != statistics.fillers:
             statistics = _statistics(config, rows, fillers)
         encoder, distinct, fields, features = statistics.encoder(side_tables), {}, [], config.features
@@ -74,7 +72,8 @@ class Forecast:
             layout = with_crosses(
                 replace(encoder, layout=layout), rows.total, sample, rows.labels[some], before
             ).layout
-        return cls(distinct, layout, _size(config, rows, distinct))
+        table_rows = sum(field.size for field in layout.fields)
+        return cls(distinct, layout, replace(_size(config, rows, distinct), table_rows=table_rows))
 
 
 def _statistics(config: Config, rows: Part, fillers: Fillers) -> Statistics:

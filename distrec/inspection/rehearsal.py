@@ -63,11 +63,11 @@ def rehearse(
         total = whole.total - cut_rows * len(highest.parts) if name == "train" else cut_rows
         parts[name] = whole.take(rows, len(rows) if sample.is_whole else total)
     if "carried" in parts and len(parts["train"]):
-        parts["train"] = _together([parts["train"], parts["carried"]])
+        parts["train"] = together([parts["train"], parts["carried"]])
     return {name: parts[name] for name in ("train", "valid", "test") if name in parts}
 
 
-def _together(parts: list[Part]) -> Part:
+def together(parts: list[Part]) -> Part:
     """Each is thinned to the same share of its rows, so that together they are a fair sample."""
     share = min(len(it) / it.total for it in parts)
     counts = [min(max(round(share * it.total), 1), len(it)) for it in parts]
