@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from distrec import storage
-from distrec.embeddings.plain import PlainTables
 from distrec.embeddings.tables import Tables, TableSpec
 
 _BYTES_AT_ONCE = 1 << 24
@@ -32,7 +31,7 @@ def restore_parts(tables: Tables, folder: str) -> None:
 def save_rows(rows: torch.Tensor, start: int, folder: str) -> bool:
     """Rows of a float32 matrix, in a file that is named after the first of them."""
     finite = True
-    with storage.open_file(f"{folder}/{start:010}", "wb") as file:
+    with storage.write_summed(f"{folder}/{start:010}") as file:
         for some in rows.view(-1).split(_BYTES_AT_ONCE // 4):
             finite &= bool(some.sum().isfinite())
             file.write(some.cpu().numpy().data.cast("B"))
@@ -72,10 +71,14 @@ def _files_of(table: str, total: int) -> list[tuple[str, int, range]]:
             np.lib.format.read_magic(file)
             np.lib.format.read_array_header_1_0(file)
             return [(table, file.tell(), range(total))]
-    starts = list(map(int, storage.names_in(table)))
+    starts = list(map(int, _parts_in(table)))
     if starts[:1] != [0]:
         raise FileNotFoundError(f"{table} lacks its first rows")
     return [(f"{table}/{first:010}", 0, range(first, stop)) for first, stop in pairwise([*starts, total])]
+
+
+def _parts_in(folder: str) -> list[str]:
+    return [name for name in storage.names_in(folder) if name.isdigit()]
 
 
 def _read_floats(path: str, start: int, count: int) -> np.ndarray:
@@ -89,19 +92,12 @@ def join_parts(specs: list[TableSpec], parts_folder: str, folder: str) -> None:
     """Write each table as one .npy file."""
     for spec in specs:
         parts = f"{parts_folder}/{spec.field.index}/rows"
-        with storage.open_file(f"{folder}/{spec.field.index}.npy", "wb") as file:
+        with storage.write_summed(f"{folder}/{spec.field.index}.npy") as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (spec.field.size, spec.width)}
             np.lib.format.write_array_header_1_0(file, header)
-            header_size = file.tell()
-            for name in storage.names_in(parts):
+            header_size = file.size
+            for name in _parts_in(parts):
                 with storage.open_file(f"{parts}/{name}") as part:
                     shutil.copyfileobj(part, file, _BYTES_AT_ONCE)
-            if file.tell() - header_size != 4 * spec.field.size * spec.width:
+            if file.size - header_size != 4 * spec.field.size * spec.width:
                 raise OSError(f"{parts} does not hold the whole table. Can every worker write there?")
-
-
-def map_tables(specs: list[TableSpec], local_folder: str) -> PlainTables:
-    """Tables that read from disk only the rows that are asked for."""
-    paths = [f"{local_folder}/{spec.field.index}.npy" for spec in specs]
-    arrays = [np.load(path, mmap_mode="c") for path in paths]
-    return PlainTables(specs, [torch.from_numpy(array) for array in arrays])

@@ -1,5 +1,6 @@
 """The model bundle: a folder with all that scoring needs. docs/scoring.md describes its files."""
 
+import re
 import uuid
 import weakref
 from contextlib import suppress
@@ -13,14 +14,16 @@ from distrec.errors import InputError
 from distrec.inference.factorised import FactorisedModel
 from distrec.inference.local_copy import LocalCopy
 from distrec.inference.pointwise import PointwiseModel
+from distrec.inference.seen import SEEN
 from distrec.inference.trained import TrainedModel, reading_bundle
+from distrec.inference.weights import TABLES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 
 def write_bundle(config: Config, prepared: Prepared, weights_folder: str, folder: str) -> None:
-    """Gather what preparing and the workers wrote. The manifest comes last, and marks a whole bundle."""
+    """Gather what preparing and the workers wrote. Whatever is in the folder by the end is sealed."""
     storage.copy(prepared.encoder_folder, f"{folder}/encoder")
     for side in config.entities:
         prepared.directory.catalogue(side).only_listed().save(f"{folder}/catalogue/{side}.arrow")
@@ -32,12 +35,16 @@ def write_bundle(config: Config, prepared: Prepared, weights_folder: str, folder
         "config": config.model_dump(exclude=config.unused_keys),
     }
     storage.write_json(f"{folder}/{MANIFEST}", manifest)
+    storage.seal(folder)
 
 
 def load(run: storage.PathLike) -> TrainedModel:
     """The model of a run's folder, or of a `model` folder that was copied out of one."""
     path = storage.absolute(run)
-    folder = next((it for it in (f"{path}/model", path) if storage.exists(f"{it}/{MANIFEST}")), None)
+    places = [f"{path}/model", path]
+    if storage.is_local(path):
+        places += [storage.standing_aside(place) for place in places]
+    folder = next((it for it in places if storage.exists(f"{it}/{MANIFEST}")), None)
     if folder is None:
         raise InputError(f"There is no trained model in {path}. Give the `output` of a finished run.")
     manifest, config, stamp = read_manifest(folder)
@@ -46,9 +53,18 @@ def load(run: storage.PathLike) -> TrainedModel:
         if storage.is_local(folder)
         else LocalCopy(folder, stamp, lambda: _check_unchanged(folder, stamp))
     )
-    with reading_bundle(folder):
-        model = _kind(config)(config, manifest, copy.folder if copy else folder)
-    _check_unchanged(folder, stamp)
+    try:
+        with reading_bundle(folder):
+            sealed = manifest["format_version"] > 1
+            checksums = storage.Checksums.load(copy.folder if copy else folder, sealed, origin=folder)
+            checksums.verify(name for name in checksums.files if not _is_verified_in_use(name))
+            model = _kind(config)(config, manifest, checksums)
+    except InputError:
+        if copy:
+            copy.release()
+        raise
+    finally:  # Files of two models look like damage, so this has the last word.
+        _check_unchanged(folder, stamp)
     model.folder, model.reload = folder, (_load_once, (folder, stamp))
     if copy:
         weakref.finalize(model, copy.release)
@@ -78,6 +94,11 @@ def _check_unchanged(folder: str, stamp: str) -> None:
         if storage.read_json(f"{folder}/{MANIFEST}")["stamp"] == stamp:
             return
     raise InputError(f"The model in {folder} was replaced while it was being read. Try again.")
+
+
+def _is_verified_in_use(name: str) -> bool:
+    """The files that can be far larger than what scoring reads of them. Each is opened as a `MappedFile`."""
+    return name == SEEN or bool(re.fullmatch(rf"(\w+/)?({TABLES}/\d+|factors)\.npy", name))
 
 
 def _kind(config: Config) -> type[FactorisedModel] | type[PointwiseModel]:

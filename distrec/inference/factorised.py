@@ -13,11 +13,12 @@ from distrec import storage
 from distrec.config import Config
 from distrec.data.prepared import Prepared
 from distrec.data.sources import entity_columns
-from distrec.embeddings.files import join_parts, map_tables
+from distrec.embeddings.files import join_parts
+from distrec.embeddings.mapped import MappedMatrix, MappedTables
 from distrec.evaluation.top_k import FACTOR_BLOCK, dot_products
 from distrec.features.columns import picked
 from distrec.inference.recommender import Fresh
-from distrec.inference.seen import write_seen
+from distrec.inference.seen import SEEN, write_seen
 from distrec.inference.trained import Encoded, TrainedModel
 from distrec.inference.weights import TABLES, load_weights, save_weights
 from distrec.models.ranking import OTHER_SIDE, build_side
@@ -56,19 +57,17 @@ def save_side(prior: Side, factors: torch.Tensor, folder: str) -> None:
 class FactorisedModel(TrainedModel):
     block = FACTOR_BLOCK
 
-    def __init__(self, config: Config, manifest: dict[str, Any], folder: str) -> None:
-        super().__init__(config, folder)
+    def __init__(self, config: Config, manifest: dict[str, Any], checksums: storage.Checksums) -> None:
+        super().__init__(config, checksums)
         self._calibration = Calibration.of(manifest["calibration"])
-        self.factors = {
-            side: np.load(f"{folder}/{side}/{_FACTORS}", mmap_mode="c") for side in config.entities
-        }
+        self._factors = {side: MappedMatrix(checksums, f"{side}/{_FACTORS}") for side in config.entities}
         self._priors, self._tables = {}, {}
         for side, other in OTHER_SIDE.items():
             prior = self._priors[side] = build_side(
                 config, self.encoder.layout, side, self.catalogues[other].trained
             )
-            load_weights(prior.requires_grad_(False), f"{folder}/{side}")
-            self._tables[side] = map_tables(prior.input_specs, f"{folder}/{side}/{TABLES}")
+            load_weights(prior.requires_grad_(False), f"{checksums.folder}/{side}")
+            self._tables[side] = MappedTables(prior.input_specs, checksums, f"{side}/{TABLES}")
         self._encoders = {side: self.encoder.of_side(side) for side in config.entities}
 
     @staticmethod
@@ -83,9 +82,14 @@ class FactorisedModel(TrainedModel):
         write_seen(
             directory,
             lambda pairs: calibration.confidence.extra(pairs.weights * (pairs.parts == 0), pairs.ages),
-            f"{folder}/catalogue/seen.arrow",
+            f"{folder}/{SEEN}",
         )
         return {"calibration": saved}
+
+    @property
+    def factors(self) -> dict[str, np.ndarray]:
+        """By side, in the catalogue's order."""
+        return {side: matrix.whole() for side, matrix in self._factors.items()}
 
     @property
     def stored_columns(self) -> set[str]:
@@ -107,7 +111,7 @@ class FactorisedModel(TrainedModel):
         """A new entity is placed by its features. A trained one stays, unless fresh pairs move it."""
         catalogue = self.catalogues[side]
         numbers = catalogue.numbers_of(rows)
-        vectors = self.factors[side][numbers]
+        vectors = self._factors[side].take(numbers.clip(min=0))
         described = not set(rows.column_names).isdisjoint(self.config.entities[side].features)
         new = np.flatnonzero((numbers < 0) | ((numbers >= catalogue.trained) & described))
         for start in range(0, len(new), ENTITIES_AT_ONCE):
@@ -129,14 +133,14 @@ class FactorisedModel(TrainedModel):
         return vectors
 
     def all_items(self) -> np.ndarray:
-        return self.factors["item"]
+        return self._factors["item"].whole()
 
     def cross(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return dot_products(users, items)
 
     @cached_property
     def _solver(self) -> Solver:
-        trained = self.factors["item"][: self.catalogues["item"].trained]
+        trained = self.all_items()[: self.catalogues["item"].trained]
         return Solver(torch.from_numpy(trained), self._priors["user"].precision())
 
     def _feed(self, side: str, rows: pa.Table, chosen: np.ndarray, extra: csr_array) -> Feed:

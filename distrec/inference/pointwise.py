@@ -11,26 +11,31 @@ import torch
 from distrec import storage
 from distrec.config import Config
 from distrec.data.prepared import Prepared
-from distrec.embeddings.files import join_parts, map_tables
-from distrec.features.layout import UNKNOWN
+from distrec.embeddings.files import join_parts
+from distrec.embeddings.mapped import MappedTables
+from distrec.features.columns import plain_values
+from distrec.features.layout import EMPTY, UNKNOWN
 from distrec.inference.recommender import Fresh
-from distrec.inference.seen import write_seen
+from distrec.inference.seen import SEEN, write_seen
 from distrec.inference.trained import Encoded, TrainedModel
 from distrec.inference.weights import TABLES, WEIGHTS, load_weights
 from distrec.models import build_model
 from distrec.models.scorer import SCORING_ROWS, Scale, Scorer, probabilities
 from distrec.sampling.imputation import IMPUTATION, Imputer
 
+_NOT_GIVEN = EMPTY - 1
+"""In place of the code of a context feature that a candidate leaves to the user."""
+
 
 class PointwiseModel(TrainedModel):
     block = (8, SCORING_ROWS // 8)
 
-    def __init__(self, config: Config, manifest: dict[str, Any], folder: str) -> None:
-        super().__init__(config, folder)
+    def __init__(self, config: Config, manifest: dict[str, Any], checksums: storage.Checksums) -> None:
+        super().__init__(config, checksums)
         model = build_model(self.encoder.layout, config.model).eval().requires_grad_(False)
-        load_weights(model, folder)
-        tables = map_tables(model.table_specs(), f"{folder}/{TABLES}")
-        imputer = Imputer.load(self.encoder, folder)
+        load_weights(model, checksums.folder)
+        tables = MappedTables(model.table_specs(), checksums, TABLES)
+        imputer = Imputer.load(self.encoder, checksums.folder)
         self.scorer = Scorer(model, tables, Scale(**manifest["scale"]), torch.device("cpu"), imputer)
 
     @staticmethod
@@ -43,7 +48,7 @@ class PointwiseModel(TrainedModel):
             f"{weights_folder}/{TABLES}",
             f"{folder}/{TABLES}",
         )
-        write_seen(prepared.directory, None, f"{folder}/catalogue/seen.arrow")
+        write_seen(prepared.directory, None, f"{folder}/{SEEN}")
         return {"scale": asdict(Scale.of(config, prepared.first_labels))}
 
     def encode(self, rows: pa.Table) -> Encoded:
@@ -57,8 +62,15 @@ class PointwiseModel(TrainedModel):
         return self.reported(self.scorer.score(inputs))
 
     def represent(self, side: str, rows: pa.Table, fresh: Fresh | None = None) -> np.ndarray:
-        """Codes of the full width. A user's row also brings the context, which is else unknown."""
-        return np.ascontiguousarray(self.encode(self.catalogues[side].completed(rows)).inputs)
+        """Codes of the full width, with any context that the rows bring."""
+        codes = np.ascontiguousarray(self.encode(self.catalogues[side].completed(rows)).inputs)
+        for field in self.encoder.layout.given("context") if side == "item" else ():
+            if field.name in rows.column_names:
+                missing = plain_values(rows[field.name]).is_null(nan_is_null=True)
+                codes[missing.to_numpy(zero_copy_only=False), field.start] = _NOT_GIVEN
+            else:
+                codes[:, field.start] = _NOT_GIVEN
+        return codes
 
     def all_items(self) -> np.ndarray:
         return self._all_items
@@ -66,7 +78,11 @@ class PointwiseModel(TrainedModel):
     def cross(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         layout = self.encoder.layout
         of_item = np.array([field.side == "item" for field in layout.fields])[layout.field_of_slot]
-        codes = ((users * ~of_item)[:, None] + items * of_item).reshape(-1, layout.width)
+        codes = (users * ~of_item)[:, None] + items * of_item
+        for field in layout.given("context"):  # A candidate's own context wins over the user's.
+            if (given := items[:, field.start] != _NOT_GIVEN).any():
+                codes[:, given, field.slots] = items[given, field.slots]
+        codes = codes.reshape(-1, layout.width)
         for field in layout.fields:
             if field.parents:
                 codes[:, field.slots] = self.encoder.derived(field, codes)

@@ -62,6 +62,14 @@ class Scoring:
         return np.concatenate([self.represent(side, rows) for rows in batches])
 
 
+def require_both_ids(config: Config) -> None:
+    if lacking := [f"{side}.id" for side, entity in config.entities.items() if not entity.id]:
+        raise InputError(
+            f"This model was trained without {' and '.join(lacking)}, so it cannot recommend items to users. "
+            "Score rows of candidates with `predict`, or train with both IDs."
+        )
+
+
 class Recommender:
     def __init__(self, model: Scoring, request: Request) -> None:
         self._model, self._request = model, request

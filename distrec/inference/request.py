@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.data.sources import entity_columns, id_columns
+from distrec.data.sources import id_columns
 from distrec.data.targets import LARGEST_FLOAT32, read_labels, read_times, read_weights
 from distrec.errors import InputError
 from distrec.features.columns import picked
 from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.values import id_keys
+from distrec.inference.tables import described_by
 from distrec.models.ranking.sources import spread
 
 _PAIR = np.dtype([("user", "i8"), ("item", "i8"), ("weight", "f4"), ("time", "f8")])
@@ -20,7 +21,7 @@ _PAIR = np.dtype([("user", "i8"), ("item", "i8"), ("weight", "f4"), ("time", "f8
 
 @dataclass(frozen=True)
 class GivenPairs:
-    """Pairs by their keys, in order of user, and each user's latest first."""
+    """Pairs by their keys, in order of user, and each user's latest first. No ID is one user."""
 
     users: np.ndarray
     items: np.ndarray
@@ -33,7 +34,7 @@ class GivenPairs:
             _pairs(config, rows, True) for rows in history
         ]
         pairs = np.concatenate([np.empty(0, _PAIR), *parts])[::-1]
-        pairs = pairs[(pairs["user"] != MISSING) & (pairs["item"] != MISSING)]
+        pairs = pairs[pairs["item"] != MISSING]
         order = np.lexsort((-pairs["time"], pairs["user"]))
         return cls(pairs["user"][order], pairs["item"][order], pairs["weight"][order])
 
@@ -68,7 +69,7 @@ class Request:
 
 def each_once(config: Config, side: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Each entity's first row. A user with no ID is one cold user, and an item with none is no candidate."""
-    columns = entity_columns(config, side)
+    columns = described_by(config, side)
     met = [KeyIndex(np.array([MISSING] * (side == "item"), np.int64))]
     for rows in tables:
         keys = id_keys(columns[0], rows[columns[0]])

@@ -1,5 +1,6 @@
 """The Parquet that scoring writes: its columns' types, and what it may replace."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
@@ -19,10 +20,25 @@ from distrec.features.columns import naming
 SCORE = "score"
 PART = "part-00000.parquet"
 _MARK = {b"written_by": b"distrec"}
+# Endings that promise a file. Any other, as in scores.v2 or 2027.01.31, may be a folder's.
+_FILE_ENDINGS = re.compile(
+    r"\.([ctp]sv|tab|txt|dat|(nd)?jsonl?|xml|ya?ml|xlsx?|ods|avro|orc|feather|arrows?|ipc|pq|parq|pkl|pickle"
+    r"|np[yz]|h5|hdf5?|db|sqlite3?|zip|tar|t?gz|gzip|bz2|xz|zstd?|lz4|snappy)$",
+    re.IGNORECASE,
+)
+
+
+def refuse_other_formats(target: str) -> None:
+    if ending := _FILE_ENDINGS.search(target):
+        raise InputError(
+            f"{target} ends in {ending[0]}, but distrec writes only Parquet. Give an output that ends in "
+            ".parquet, or a folder's name."
+        )
 
 
 def check_replaceable(target: str, inputs: list[str]) -> None:
     """Earlier scores are replaced, and nothing else is."""
+    refuse_other_formats(target)
     if storage.exists(target) and storage.is_folder(target) == _is_one_file(target):
         raise InputError(f"{target} exists. An output is one file if it ends in .parquet, and else a folder.")
     paths = [target] if _is_one_file(target) else [f"{target}/{name}" for name in storage.names_in(target)]
@@ -65,8 +81,10 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
 def write_output(target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> int:
     """Nothing appears at the target until all is written. A folder gets one part, so that holds on S3 too."""
     path, rows = target if _is_one_file(target) else f"{target}/{PART}", 0
+    staging = target.rsplit("/", 1)[0]
+    storage.clear_abandoned(staging)
     with (
-        storage.write_whole(path, staging=target.rsplit("/", 1)[0]) as file,
+        storage.write_whole(path, staging) as file,
         pq.ParquetWriter(file, schema.with_metadata(_MARK), use_dictionary=False) as writer,
     ):
         for table in tables:
@@ -90,7 +108,7 @@ def _schema(file: File, names: list[str], config: Config) -> pa.Schema:
         return pa.schema([own.field(name) if name in own.names else (name, pa.string()) for name in names])
     # Text has no types. A column comes back as integers if that changes none of its cells.
     whole = set(names)
-    for rows in read_file(file, names, config):
+    for rows in read_file(file, names, config) if names else ():
         whole = {name for name in whole if _spells_integers(rows[name])}
     return pa.schema([(name, pa.int64() if name in whole else pa.string()) for name in names])
 

@@ -1,6 +1,7 @@
 """The items that each user has met, which are never recommended to them."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,11 @@ from scipy.sparse import csr_array
 from distrec.data.directory import Directory
 from distrec.data.pairs import PARTS, Pairs, read_pairs
 from distrec.data.tasks import map_in_threads
-from distrec.features.arrow_files import read_arrow, write_arrow
+from distrec.features.arrow_files import write_arrow
 from distrec.models.ranking.sources import rows_of, spread
+from distrec.storage import Checksums, MappedFile
+
+SEEN = "catalogue/seen.arrow"
 
 
 def write_seen(directory: Directory, extra_of: Callable[[Pairs], np.ndarray] | None, path: str) -> None:
@@ -34,9 +38,18 @@ def write_seen(directory: Directory, extra_of: Callable[[Pairs], np.ndarray] | N
 class Seen:
     """The pairs stay on disk, in order of user. No user's are split between two record batches."""
 
-    def __init__(self, path: str, items: int) -> None:
-        self._batches, self._items = read_arrow(path).to_batches(), items
-        self._first_users = np.array([batch["user"][0].as_py() for batch in self._batches], np.int32)
+    def __init__(self, checksums: Checksums, items: int) -> None:
+        self._file, self._items = MappedFile(checksums, SEEN), items
+
+    @cached_property
+    def _batches(self) -> list[pa.RecordBatch]:
+        """Only recommending needs them, so loading and scoring do not wait for them to be verified."""
+        self._file.verify()
+        return pa.ipc.open_file(pa.py_buffer(self._file.content)).read_all().to_batches()
+
+    @cached_property
+    def _first_users(self) -> np.ndarray:
+        return np.array([batch["user"][0].as_py() for batch in self._batches], np.int32)
 
     def by(self, users: np.ndarray) -> csr_array:
         """[users, items], each user's latest first, with the extra confidences. A user of -1 has none."""

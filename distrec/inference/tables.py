@@ -1,60 +1,74 @@
 """What Python callers pass as rows, IDs or pairs, as Arrow tables."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
 from distrec.data.parquet_columns import Implied
-from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
+from distrec.data.sources import id_columns, target_columns, time_columns
 from distrec.errors import InputError, did_you_mean
 from distrec.features.nesting import field_at
+from distrec.inference.arrays import CONVERSION_ERRORS, as_array
 
 
 def as_table(rows: Any, wanted: Collection[str]) -> pa.Table:
-    if isinstance(rows, pa.Table):
-        return _with_fields(rows, wanted)
-    try:
-        if isinstance(rows, list):
-            return pa.table(
-                {name: [row.get(name) for row in rows] for name in wanted if any(name in row for row in rows)}
-            )
-        if hasattr(rows, "columns") and not isinstance(rows, pa.RecordBatch):
-            index = getattr(getattr(rows, "index", None), "names", ())
-            if levels := [name for name in index if name in wanted and name not in rows.columns]:
-                rows = rows.reset_index(levels)
-            # A data frame's other columns may hold anything, so they are left unconverted.
-            structs = {name.partition(".")[0] for name in wanted}
-            needed = structs.union(wanted)
-            rows = (
-                _from_pandas(rows, needed)
-                if index
-                else rows[[name for name in rows.columns if name in needed]]
-            )
-        return _with_fields(pa.table(rows), wanted)
-    except (TypeError, ValueError, OverflowError, AttributeError) as error:
-        raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
+    """With the wanted columns that the rows have. Others may hold anything, so they are not converted."""
+    table, faults = _converted(rows, _with_structs(wanted))
+    for name, fault in faults.items():
+        raise InputError(f"Cannot read the rows' column {name!r}: {fault}")
+    return _with_fields(table, wanted)
+
+
+def whole_table(rows: Any) -> tuple[pa.Table, dict[str, str]]:
+    """Every column that Arrow can hold; and by name, why it cannot hold the others."""
+    return _converted(rows, None)
+
+
+def by_keys(rows: list[Mapping], wanted: Collection[str]) -> Iterable[list[int]]:
+    """The places of the dicts that have the same of the wanted columns."""
+    needed, places = _with_structs(wanted), defaultdict(list)
+    for place, row in enumerate(_dicts(rows)):
+        places[frozenset(needed.intersection(row))].append(place)
+    return places.values()
+
+
+def hiding(rows: pa.Table, names: Collection[str]) -> pa.Table:
+    """With nulls for these columns, which win over stored values as any column does."""
+    if names:
+        rows = rows.select([place for place, name in enumerate(rows.column_names) if name not in names])
+    for name in dict.fromkeys(names):
+        rows = rows.append_column(name, pa.nulls(rows.num_rows))
+    return rows
+
+
+def described_by(config: Config, side: str) -> list[str]:
+    """What a user or a candidate can bring to `recommend`: its ID first, its features, and the context."""
+    entity = config.entities[side]
+    return [entity.id, *entity.features, *config.context.features]
 
 
 def entity_rows(config: Config, side: str, given: Any) -> list[pa.Table]:
     """From one ID, a collection of IDs, or rows that have the ID."""
-    columns = entity_columns(config, side)
+    columns = described_by(config, side)
     dicts = isinstance(given, list) and given and isinstance(given[0], Mapping)
     if not (dicts or hasattr(given, "columns") or isinstance(given, Mapping)):
         one = isinstance(given, str | bytes) or not hasattr(given, "__iter__")
         ids = [given] if one else given if hasattr(given, "dtype") or hasattr(given, "type") else list(given)
-        huge = isinstance(ids, list) and any(isinstance(it, int) and it >= 1 << 63 for it in ids)
-        given = {
-            columns[0]: np.array(ids, np.uint64) if huge and all(0 <= it < 1 << 64 for it in ids) else ids
-        }
+        given = {columns[0]: ids}
     rows = _with_columns(as_table(given, columns), columns[:1], f"{side}s")
     if not dicts:
         return [rows]
+
+    def features_of(row: Mapping) -> list[str]:
+        brought = (name for name in columns[1:] if name in row or name.partition(".")[0] in row)
+        return [name for name in brought if name in rows.column_names]
+
     # A dict that lacks a feature takes the stored one, whatever the other dicts have.
-    runs = groupby(enumerate(given), key=lambda it: [name for name in columns[1:] if name in it[1]])
+    runs = groupby(enumerate(given), key=lambda it: features_of(it[1]))
     return [rows.select([columns[0], *names]).take([place for place, _ in run]) for names, run in runs]
 
 
@@ -65,12 +79,56 @@ def pair_rows(config: Config, given: Any, name: str) -> pa.Table:
     return _with_columns(as_table(given, wanted), id_columns(config), name)
 
 
-def _from_pandas(frame: Any, needed: Collection[str]) -> pa.Table:
-    """Converting the frame as a whole takes longer than scoring a hundred rows."""
-    columns = [(name, column.values) for name, column in frame.items() if name in needed]
-    return pa.table(
-        [pa.array(values, from_pandas=True) for _, values in columns], [name for name, _ in columns]
-    )
+def _converted(rows: Any, needed: set[str] | None) -> tuple[pa.Table, dict[str, str]]:
+    if isinstance(rows, pa.Table):
+        return rows, {}
+    try:
+        columns, count = _columns_of(rows, needed)
+        names, arrays, faults = [], [], {}
+        for name, values in columns:
+            try:
+                arrays.append(as_array(values))
+                names.append(str(name))
+            except CONVERSION_ERRORS as error:
+                faults[str(name)] = str(error)
+        # A model with no IDs can score rows that bring no column, so their count must not be lost.
+        return pa.table(arrays, names) if arrays else pa.table({"": pa.nulls(count)}).select([]), faults
+    except (*CONVERSION_ERRORS, AttributeError) as error:
+        raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
+
+
+def _columns_of(rows: Any, needed: set[str] | None) -> tuple[list[tuple[Any, Any]], int]:
+    """The needed columns, or all, each with its name; and how many rows there are."""
+
+    def is_needed(name: Any) -> bool:
+        return needed is None or str(name) in needed
+
+    if isinstance(rows, list):
+        names = filter(is_needed, dict.fromkeys(name for row in _dicts(rows) for name in row))
+        return [(name, [row.get(name) for row in rows]) for name in names], len(rows)
+    if isinstance(rows, Mapping):
+        columns = [(name, values) for name, values in rows.items() if is_needed(name)]
+        return columns, 0 if columns else max(map(len, rows.values()), default=0)
+    if levels := getattr(getattr(rows, "index", None), "names", None):  # pandas
+        if lifted := [it for it in levels if it is not None and is_needed(it) and it not in rows.columns]:
+            rows = rows.reset_index(lifted)
+        # Converting the frame as a whole takes longer than scoring a hundred rows.
+        return [(name, column.values) for name, column in rows.items() if is_needed(name)], len(rows)
+    if hasattr(rows, "columns") and not isinstance(rows, pa.RecordBatch):
+        rows = rows[list(filter(is_needed, rows.columns)) or rows.columns[:1]]
+    table = pa.table(rows)
+    return list(zip(table.column_names, table.columns, strict=True)), table.num_rows
+
+
+def _dicts(rows: list) -> list[Mapping]:
+    for row in rows:
+        if not isinstance(row, dict | Mapping):
+            raise InputError(f"A list of rows must hold dicts, not {type(row).__name__}.")
+    return rows
+
+
+def _with_structs(wanted: Collection[str]) -> set[str]:
+    return {name.partition(".")[0] for name in wanted}.union(wanted)
 
 
 def _with_fields(rows: pa.Table, wanted: Collection[str]) -> pa.Table:

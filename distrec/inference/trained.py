@@ -1,7 +1,6 @@
 """A trained model, as `distrec.load` returns it."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,11 +16,12 @@ from distrec.data.sources import input_columns
 from distrec.errors import InputError, did_you_mean
 from distrec.features.catalogue import Catalogue
 from distrec.features.encoder import load_encoder
-from distrec.inference.recommender import Recommender, Scoring
+from distrec.inference.recommender import Recommender, Scoring, require_both_ids
 from distrec.inference.request import Request
 from distrec.inference.seen import Seen
-from distrec.inference.tables import as_table, entity_rows, pair_rows
+from distrec.inference.tables import as_table, by_keys, entity_rows, hiding, pair_rows
 from distrec.inference.threads import score_in_threads
+from distrec.storage import Checksums
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,13 @@ class TrainedModel(Scoring, ABC):
     reload: tuple[Callable, tuple]
     """How another process gets this model. That is what is pickled, and not the weights."""
 
-    def __init__(self, config: Config, folder: str) -> None:
+    def __init__(self, config: Config, checksums: Checksums) -> None:
+        folder = checksums.folder
         self.config, self.encoder = config, load_encoder(config, f"{folder}/encoder")
         self.catalogues = {
             side: Catalogue.load(f"{folder}/catalogue/{side}.arrow") for side in config.entities
         }
-        self.seen = Seen(f"{folder}/catalogue/seen.arrow", len(self.catalogues["item"]))
+        self.seen = Seen(checksums, len(self.catalogues["item"]))
 
     def __reduce__(self) -> tuple[Callable, tuple]:
         return self.reload
@@ -51,19 +52,15 @@ class TrainedModel(Scoring, ABC):
         """One score for each row of an Arrow table or a data frame, such as a click's probability.
 
         A feature that is neither a column nor in a stored side table is an error, unless `absent` names it.
+        A feature that `absent` names is missing from every row, whatever the rows or the model have.
         """
-        if isinstance(rows, list):
-            return self._predict_dicts(rows, absent)
-        table, size = as_table(rows, input_columns(self.config)), batch_rows(self.config)
-        given = set(table.schema.names)
-        for name in self.required_columns(absent):
-            if name not in given:
-                cure = f" To score without it, pass absent=[{name!r}]." * (name in self.config.features)
-                raise InputError(f"The rows have no column {name!r}.{cure}")
-        if table.num_rows <= size:
-            return self._scores(table) if table.num_rows else np.empty(0)
-        batches = (table.slice(at, size) for at in range(0, table.num_rows, size))
-        return np.concatenate(list(score_in_threads(self._scores, batches)))
+        wanted = [name for name in input_columns(self.config) if name not in absent]
+        if not isinstance(rows, list):
+            return self._predict_table(as_table(rows, wanted), absent)
+        scores = np.empty(len(rows))
+        for places in by_keys(rows, wanted):  # Each row brings its own features, or takes stored ones.
+            scores[places] = self._predict_table(as_table([rows[it] for it in places], wanted), absent)
+        return scores
 
     def recommend(
         self, users: Any = None, k: int = 100, *, exclude: Any = None, history: Any = None, items: Any = None
@@ -74,7 +71,7 @@ class TrainedModel(Scoring, ABC):
         knows. `exclude` and `history` are rows with both IDs, which are left out too. A ranking model also
         learns about the users from their `history`.
         """
-        config = self.config
+        require_both_ids(config := self.config)
         request = Request.of(
             config,
             k,
@@ -111,14 +108,19 @@ class TrainedModel(Scoring, ABC):
     def _scores(self, rows: pa.Table) -> np.ndarray:
         return self.score(self.encode(rows).inputs)
 
-    def _predict_dicts(self, rows: list[dict], absent: Collection[str]) -> np.ndarray:
-        """Rows with the same keys go together, so that each brings its own features or takes stored ones."""
-        places, scores = defaultdict(list), np.empty(len(rows))
-        for place, row in enumerate(rows):
-            places[tuple(name for name in input_columns(self.config) if name in row)].append(place)
-        for names, own in places.items():
-            scores[own] = self.predict({name: [rows[place][name] for place in own] for name in names}, absent)
-        return scores
+    def _predict_table(self, table: pa.Table, absent: Collection[str]) -> np.ndarray:
+        given, size = set(table.schema.names), batch_rows(self.config)
+        for name in self.required_columns(absent):
+            if name not in given:
+                cure = (
+                    f" To score without it, pass absent=[{name!r}]." if name in self.config.features else ""
+                )
+                raise InputError(f"The rows have no column {name!r}.{cure}")
+        table = hiding(table, absent)
+        if table.num_rows <= size:
+            return self._scores(table) if table.num_rows else np.empty(0)
+        batches = (table.slice(at, size) for at in range(0, table.num_rows, size))
+        return np.concatenate(list(score_in_threads(self._scores, batches)))
 
 
 @contextmanager
@@ -127,5 +129,5 @@ def reading_bundle(folder: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, KeyError, ValueError, SafetensorError) as error:
+    except (OSError, EOFError, KeyError, TypeError, ValueError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged or partly copied: {error}") from None

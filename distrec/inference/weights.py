@@ -14,4 +14,7 @@ def save_weights(model: nn.Module, folder: str) -> None:
 
 
 def load_weights(model: nn.Module, folder: str) -> None:
-    model.load_state_dict(safetensors.torch.load(storage.read_bytes(f"{folder}/{WEIGHTS}")))
+    """A buffer that the file is too old to have keeps its first value, which must then change nothing."""
+    stored = model.state_dict()
+    buffers = {name: it for name, it in model.named_buffers() if name in stored}
+    model.load_state_dict(buffers | safetensors.torch.load(storage.read_bytes(f"{folder}/{WEIGHTS}")))

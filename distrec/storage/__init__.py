@@ -1,10 +1,21 @@
 """Reading and writing by path, on a local disk or on S3."""
 
+from distrec.storage.checksums import (
+    CHECKSUMS,
+    PENDING,
+    Checksums,
+    Damaged,
+    MappedFile,
+    checksums_of,
+    seal,
+    write_summed,
+)
 from distrec.storage.files import (
     PathLike,
     absolute,
     copy,
     exists,
+    files_under,
     filesystem,
     flush_to_disk,
     is_file,
@@ -16,19 +27,32 @@ from distrec.storage.files import (
     read_bytes,
     read_json,
     remove,
+    remove_files,
     write_bytes,
     write_json,
     write_whole,
 )
 from distrec.storage.locks import Claim, exclusive
+from distrec.storage.swapping import duplicate, replace_folder, standing_aside
+from distrec.storage.temporary import TEMPORARY_NAME, clear_abandoned, temporary_folder
 
 __all__ = [
+    "CHECKSUMS",
+    "PENDING",
+    "TEMPORARY_NAME",
+    "Checksums",
     "Claim",
+    "Damaged",
+    "MappedFile",
     "PathLike",
     "absolute",
+    "checksums_of",
+    "clear_abandoned",
     "copy",
+    "duplicate",
     "exclusive",
     "exists",
+    "files_under",
     "filesystem",
     "flush_to_disk",
     "is_file",
@@ -40,7 +64,13 @@ __all__ = [
     "read_bytes",
     "read_json",
     "remove",
+    "remove_files",
+    "replace_folder",
+    "seal",
+    "standing_aside",
+    "temporary_folder",
     "write_bytes",
     "write_json",
+    "write_summed",
     "write_whole",
 ]

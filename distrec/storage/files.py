@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ import fsspec
 from fsspec import AbstractFileSystem
 
 from distrec.errors import InputError
+from distrec.storage.temporary import temporary_file
 
 PathLike = str | os.PathLike[str]
 
@@ -85,12 +85,39 @@ def names_in(folder: str) -> list[str]:
     return []
 
 
+def files_under(folder: str) -> dict[str, int]:
+    """The size of each file at any depth, by its path within the folder. A link counts as a file."""
+    if not is_local(folder):
+        inside = folder.removeprefix("s3://") + "/"
+        found = filesystem(folder).find(folder, detail=True).items()
+        return {
+            path.removeprefix(inside): info["size"]
+            for path, info in found
+            if path.startswith(inside) and not path.endswith("/")
+        }
+    sizes: dict[str, int] = {}
+    for name in names_in(folder):
+        if os.path.isdir(path := f"{folder}/{name}") and not os.path.islink(path):
+            sizes |= {f"{name}/{inner}": size for inner, size in files_under(path).items()}
+        else:
+            sizes[name] = os.path.getsize(path) if os.path.exists(path) else 0
+    return sizes
+
+
+def remove_files(paths: list[str]) -> None:
+    if paths and not is_local(paths[0]):
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(filesystem(paths[0]).rm_file, paths))
+    else:
+        for path in paths:
+            remove(path)
+
+
 def remove(path: str) -> None:
     disk = filesystem(path)
     if not is_local(path):  # One by one, because `rm` would read brackets and stars in a name as a pattern.
         found = disk.find(path, withdirs=True, detail=True)
-        with ThreadPoolExecutor(16) as threads:
-            list(threads.map(disk.rm_file, [name for name in found if found[name]["type"] == "file"]))
+        remove_files([f"s3://{name}" for name in found if found[name]["type"] == "file"])
         for name in sorted(found, reverse=True):  # Some servers keep a folder that has become empty.
             if found[name]["type"] != "file":
                 disk.rm_file(f"{name.rstrip('/')}/")
@@ -138,14 +165,11 @@ def write_whole(path: str, staging: str | None = None) -> Iterator[IO[bytes]]:
             raise
         return
     folder, name = path.rsplit("/", 1)
-    partial = f"{staging or folder}/.{name}.{uuid.uuid4().hex}"
-    try:
+    with temporary_file(staging or folder, name) as partial:
         with open_file(partial, "wb") as file:
             yield file
         flush_to_disk(partial)
         move(partial, path)
-    finally:
-        remove(partial)
 
 
 def read_bytes(path: str, start: int | None = None, end: int | None = None) -> bytes:

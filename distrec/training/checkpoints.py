@@ -2,8 +2,10 @@
 
 Each state has a folder of a new name, into which every worker writes its own part. A checkpoint exists once
 `latest.json` names it, which is one write. What that file no longer names is then deleted.
+A state of format 1 has no checksums.
 """
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,11 +17,12 @@ from safetensors import SafetensorError
 from distrec import storage
 from distrec.errors import Diverged, InputError
 from distrec.training.job import Job
+from distrec.training.run_files import STATE_FILES, STATE_NAME, remove_own
 from distrec.training.state import Position, State
 from distrec.workers import Workers
 
-FORMAT_VERSION = 1
-LATEST, _PREFIX = "latest.json", "state-"
+FORMAT_VERSION = 2
+LATEST = "latest.json"
 TRIALS = "trials"
 """A sweep keeps a folder like its own for each trial, under this name."""
 
@@ -40,6 +43,9 @@ class Checkpoints:
         with self._reading():
             latest = _latest(self._job.folder)
             if latest and latest["state"]:
+                self._verify(latest["state"])
+                if best := latest["position"]["best"]:  # Better now than after the remaining epochs.
+                    self._verify(best)
                 self._state.restore(f"{self._job.folder}/{latest['state']}")
         position = Position(**latest["position"]) if latest else Position()
         self._named = {latest["state"], position.best} if latest else set()
@@ -62,12 +68,19 @@ class Checkpoints:
         self._prune(position)
 
     def restore_best(self, position: Position) -> None:
+        assert position.best
         with self._reading():
+            self._verify(position.best)
             self._state.restore(f"{self._job.folder}/{position.best}")
+
+    def _verify(self, name: str) -> None:
+        checksums = storage.Checksums.load(f"{self._job.folder}/{name}")
+        largest_first = sorted(checksums.files, key=lambda file: -checksums.files[file].size)
+        checksums.verify(largest_first[self._workers.rank :: self._workers.count])
 
     def _write(self, position: Position) -> str:
         stamp = self._workers.add_up(torch.tensor(time.time_ns() * (self._workers.rank == 0)))
-        name = f"{_PREFIX}{position.epoch}-{position.step}-{int(stamp):x}"
+        name = f"state-{position.epoch}-{position.step}-{int(stamp):x}"
         try:
             finite = self._state.save(f"{self._job.folder}/{name}", self._workers)
             storage.flush_to_disk(f"{self._job.folder}/{name}")
@@ -77,25 +90,33 @@ class Checkpoints:
             raise
         if self._workers.add_up(torch.tensor(int(not finite))):  # This also waits for all to have written.
             raise Diverged(position.epoch)
+        if self._workers.rank == 0:
+            storage.seal(f"{self._job.folder}/{name}")
+            storage.flush_to_disk(f"{self._job.folder}/{name}")
         return name
 
     def _prune(self, position: Position) -> None:
         if self._workers.rank == 0:
             self._job.claim.confirm()
             for name in set(storage.names_in(self._job.folder)) - self._named - {position.best}:
-                if name.startswith(_PREFIX):
-                    storage.remove(f"{self._job.folder}/{name}")
+                if re.fullmatch(STATE_NAME, name):
+                    remove_own(f"{self._job.folder}/{name}", STATE_FILES)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except storage.Damaged as error:
+            raise self._unusable(error.fault) from None
         except InputError:
             raise
         except (FileNotFoundError, EOFError, KeyError, ValueError, SafetensorError) as error:
-            raise InputError(
-                f"The checkpoint in {self._job.folder} cannot be used: {error}. Delete it to start again."
-            ) from None
+            raise self._unusable(str(error)) from None
+
+    def _unusable(self, fault: str) -> InputError:
+        return InputError(
+            f"The checkpoint in {self._job.folder} is damaged: {fault}. Delete it to start again."
+        )
 
 
 def _latest(folder: str) -> dict | None:

@@ -1,7 +1,8 @@
-"""Completing a finished run's handover with what training has added."""
+"""Completing a finished run's handover with what training has added, and verifying it for the next run."""
 
 from distrec import storage
-from distrec.data.handover import STATE, Lineage
+from distrec.data.handover import STATE, Earlier, Lineage
+from distrec.inference.bundle import read_manifest
 from distrec.inference.weights import TABLES
 from distrec.training.job import Job
 from distrec.training.state import REPLICATED, Position
@@ -17,3 +18,14 @@ def write_handover(job: Job, position: Position, folder: str) -> None:
     Lineage.load(folder).after(position.best_epoch, -(-rows // job.config.train.batch_size), rows).save(
         folder
     )
+
+
+def verify_earlier(path: str) -> None:
+    """A warm start reads nearly all of the earlier model and its handover, so both are verified whole."""
+    earlier = Earlier.open(path)
+    manifest = read_manifest(earlier.model)[0]
+    try:
+        for folder in (earlier.model, earlier.handover):
+            storage.Checksums.load(folder, required=manifest["format_version"] > 1).verify()
+    finally:  # Files of two runs look like damage, so this has the last word.
+        earlier.check_unchanged()

@@ -76,6 +76,8 @@ class State:
     def restore(self, folder: str) -> None:
         saved = safetensors.torch.load(storage.read_bytes(f"{folder}/{REPLICATED}"))
         for name, tensor in self.replicated.items():
+            if name not in saved and BUFFER.format("") in name:
+                continue  # The checkpoint is older than the buffer, which keeps its first value.
             if saved[name].shape != tensor.shape:
                 raise ValueError(f"its {name} has another shape than the model's")
             tensor.copy_(saved[name])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -10,11 +11,12 @@ from distrec import storage
 from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
-from distrec.data.sources import id_columns, input_columns
+from distrec.data.sources import id_columns, input_columns, target_columns
 from distrec.errors import InputError
 from distrec.features.columns import naming
 from distrec.inference.bundle import load
 from distrec.inference.score_files import SCORE, as_written, check_replaceable, passed_schema, write_output
+from distrec.inference.tables import hiding
 from distrec.inference.threads import score_in_threads
 from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
@@ -43,7 +45,7 @@ def predict(
     decimal: str | None = None,
     quoted: bool | str | None = None,
 ) -> int:
-    """Write both IDs, the kept columns and `score` for each row, in order. Returns how many there were."""
+    """Write the IDs, the kept columns and `score` for each row, in order. Returns how many there were."""
     model, target = load(run), storage.absolute(output)
     passed = list(dict.fromkeys([*id_columns(model.config), *keep]))
     if SCORE in passed:
@@ -51,7 +53,7 @@ def predict(
     dialect = Dialect.to_score(
         model.config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted
     )
-    files = files_to_score(model, rows, absent, dialect)
+    files = _files_with_inputs(model, rows, absent, dialect)
     require_columns(files, passed)
     check_output_outlives_job(target)
     check_replaceable(target, [file.path for file in files])
@@ -62,15 +64,39 @@ def predict(
     ):
         progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
         if ray_map:
-            tasks = ray_map(partial(_score_all, model, schema), _shared_out(files))
+            tasks = ray_map(partial(_score_all, model, schema, absent), _shared_out(files))
             scored: Iterable[Scored] = (batch for batches in tasks for batch in batches)
         else:
-            scored = _score(model, schema, [(file, None) for file in files])
+            scored = _score(model, schema, absent, [(file, None) for file in files])
         return write_output(target, schema, _reported(model, scored, progress))
 
 
 def files_to_score(
     model: TrainedModel, path: storage.PathLike, absent: Collection[str], dialect: Dialect | None = None
+) -> list[File]:
+    """Labelled files, from which the absent features read as nulls."""
+    for name in set(absent).intersection(target_columns(model.config)):
+        raise InputError(f"{name!r} cannot be absent, because the rows are weighted by it.")
+    return hidden_in(_files_with_inputs(model, path, absent, dialect), absent)
+
+
+def hidden_in(files: list[File], names: Collection[str]) -> list[File]:
+    """A column of nulls wins over a side table. A partition with no value is such a column."""
+
+    def without(file: File) -> File:
+        paths = {name: path for name, path in file.implied.paths.items() if name not in names}
+        return replace(
+            file,
+            columns=tuple(name for name in file.columns if name not in names),
+            implied=replace(file.implied, paths=paths),
+            partitions=file.partitions | dict.fromkeys(names),
+        )
+
+    return list(map(without, files)) if names else files
+
+
+def _files_with_inputs(
+    model: TrainedModel, path: storage.PathLike, absent: Collection[str], dialect: Dialect | None
 ) -> list[File]:
     files = find_files([storage.absolute(path)], dialect or model.config.data)
     require_columns(files, id_columns(model.config))
@@ -92,9 +118,11 @@ def _shared_out(files: list[File]) -> Iterator[list[Stretch]]:
     yield task
 
 
-def _score(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> Iterator[Scored]:
+def _score(
+    model: TrainedModel, schema: pa.Schema, absent: Collection[str], stretches: list[Stretch]
+) -> Iterator[Scored]:
     passed = schema.names[:-1]
-    columns = input_columns(model.config) + passed
+    columns = [name for name in input_columns(model.config) if name not in absent] + passed
     batches = (
         (file, rows) for file, groups in stretches for rows in read_file(file, columns, model.config, groups)
     )
@@ -102,15 +130,17 @@ def _score(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> 
     def score(batch: tuple[File, pa.Table]) -> Scored:
         file, rows = batch
         with naming(f"{file.path}:"):
-            encoded = model.encode(rows)
+            encoded = model.encode(hiding(rows, absent))
         scores = pa.array(model.score(encoded.inputs))
         return as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
 
     return score_in_threads(score, batches)
 
 
-def _score_all(model: TrainedModel, schema: pa.Schema, stretches: list[Stretch]) -> list[Scored]:
-    return list(_score(model, schema, stretches))
+def _score_all(
+    model: TrainedModel, schema: pa.Schema, absent: Collection[str], stretches: list[Stretch]
+) -> list[Scored]:
+    return list(_score(model, schema, absent, stretches))
 
 
 def _reported(model: TrainedModel, scored: Iterable[Scored], progress: Progress) -> Iterator[pa.Table]:
@@ -122,4 +152,4 @@ def _reported(model: TrainedModel, scored: Iterable[Scored], progress: Progress)
     worst = [name for name, count in unknown.most_common() if count and name in model.config.features]
     named = id_columns(model.config) + worst[:MOST_FEATURES_NAMED]
     shares = ", ".join(f"{name} {unknown[name] / max(done, 1):.1%}" for name in named)
-    progress.note(f"Scored {done:,} rows. New or missing: {shares}.")
+    progress.note(f"Scored {done:,} rows." + (f" New or missing: {shares}." if shares else ""))

@@ -11,12 +11,13 @@ from distrec.config import Config
 from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
-from distrec.data.sources import entity_columns, id_columns, target_columns, time_columns
+from distrec.data.sources import id_columns, target_columns, time_columns
 from distrec.features.columns import naming, plain_values
 from distrec.inference.bundle import load
-from distrec.inference.recommender import RANK, Recommender
+from distrec.inference.recommender import RANK, Recommender, require_both_ids
 from distrec.inference.request import Request
 from distrec.inference.score_files import SCORE, check_replaceable, passed_schema, write_output
+from distrec.inference.tables import described_by
 from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
 from distrec.runtime.choice import check_output_outlives_job, start_tasks
@@ -42,7 +43,7 @@ def recommend(
 ) -> int:
     """Write both IDs, `rank` and `score` for each user's k best unseen items. Returns how many rows."""
     model, target = load(run), storage.absolute(output)
-    config = model.config
+    require_both_ids(config := model.config)
     dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
     files = {
         "user": files_with(config, users, [config.user.id], dialect),
@@ -102,7 +103,7 @@ def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:
 def _entity_rows(model: TrainedModel, side: str, files: list[File], id_field: pa.Field) -> Iterator[pa.Table]:
     if not files:
         yield model.catalogues[side].rows.select([0])
-    for rows in rows_of(model.config, files, entity_columns(model.config, side)):
+    for rows in rows_of(model.config, files, described_by(model.config, side)):
         with naming(f"The ID {id_field.name!r} differs in type between files, and"):
             ids = plain_values(rows[id_field.name]).cast(id_field.type)
         yield rows.set_column(rows.schema.get_field_index(id_field.name), id_field, ids)

@@ -7,13 +7,13 @@ from typing import Any
 from distrec import storage
 from distrec.config import Config, ConfigSource, load_config
 from distrec.data.prepare import prepare
-from distrec.data.prepared import open_prepared
 from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, Stopwatch, show_progress
 from distrec.report import render_report
 from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime
 from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults
+from distrec.training.handing_over import verify_earlier
 from distrec.training.job import Job
 from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
@@ -52,9 +52,11 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
     config = with_model_defaults(continuing(given))
     check_output_outlives_job(config.output)
     require_mlflow(config)
+    if config.train.warm_start:
+        verify_earlier(config.train.warm_start)
     sources = find_sources(config)
     with show_progress(quiet) as progress, storage.exclusive(config.output, progress.note) as claim:
-        run = RunFolder(config, sources, claim)
+        run = RunFolder(config, sources, claim, given)
         if metrics := run.finished_metrics(overwrite):
             run.clear_up()
             progress.note(f"This run is already done, in {run.path}. To train it again, give --overwrite.")
@@ -63,10 +65,9 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
         clock = Stopwatch(progress, STARTING)
         with start_runtime(config, [run.path, *sources.some_paths], progress, search is not None) as task_map:
             runtime, clock = clock.laps(), Stopwatch(progress, "Opening files")
-            prepared = open_prepared(run.prepared)
-            if prepared is None:
-                with run.preparing() as folder:
-                    prepared = prepare(config, sources, folder, task_map, clock)
+            prepared = run.shards(
+                lambda folder: prepare(config, sources, folder, task_map, clock), task_map, overwrite
+            )
             preparing, clock = clock.laps(), Stopwatch(progress, STARTING)
             prepare_seconds = sum(seconds for _, seconds in preparing)
             sizes = ", ".join(f"{prepared.rows(part):,} {part}" for part in ("train", "valid", "test"))
@@ -74,7 +75,7 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
             progress.note(f"Prepared in {prepare_seconds:.1f} s. {unit}: {sizes}.")
 
             resolved = resolve(config, prepared.size)
-            with run.training(resolved, prepared, overwrite) as job:
+            with run.training(resolved, prepared) as job:
                 choice = search(job, sources, clock) if search else Choice(job)
                 searching, clock = clock.laps(), Stopwatch(progress, STARTING)
                 with watching(choice.job.config, run.curves, run.checkpoints, clock) as watch:
@@ -84,7 +85,7 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
                     metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
                     metrics["time"] = time_spent(preparing, runtime + searching + clock.laps(), metrics)
                     files = choice.files | {REPORT: render_report(choice.job.config, metrics)}
-                    run.finish(job, choice.job, metrics, files)
+                    run.finish(choice.job, metrics, files)
         progress.note(f"The model of epoch {metrics['train']['best_epoch']} is in {run.path}.")
         progress.note(f"Its report is {run.path}/{REPORT}.")
     return metrics

@@ -8,7 +8,7 @@ from distrec.data.sources import id_columns
 from distrec.errors import InputError
 from distrec.inference.bundle import load
 from distrec.inference.factorised import FactorisedModel
-from distrec.inference.score_files import check_replaceable, write_output
+from distrec.inference.score_files import check_replaceable, refuse_other_formats, write_output
 
 ROWS_AT_ONCE = 1 << 16
 
@@ -18,6 +18,7 @@ def export_vectors(run: storage.PathLike, output: storage.PathLike) -> None:
     model, folder = load(run), storage.absolute(output)
     if not isinstance(model, FactorisedModel):
         raise InputError(f"A {model.config.task} model's score is no dot product. Only ranking has vectors.")
+    refuse_other_formats(folder)
     if storage.is_file(folder):
         raise InputError(f"{folder} is a file. Give a folder.")
     if VECTOR_COLUMN in id_columns(model.config):

@@ -7,12 +7,14 @@ and it places an entity that has no pairs.
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import nn
 
 from distrec.config import ModelSettings
 from distrec.embeddings.tables import TableSpec
 from distrec.features.layout import Field
+from distrec.models.blocks.batch import to_device
 from distrec.models.ranking.feeding import INPUT, OUTPUT, Feed
 from distrec.models.ranking.regression import AddUp
 from distrec.models.ranking.sources import Entities, Shape, Source
@@ -22,9 +24,11 @@ Loss = Callable[[Feed], torch.Tensor]
 
 
 class Side(nn.Module):
-    """The plainest prior: a ridge. An entity with no pairs is placed at the mean of the others."""
+    """The plainest prior: a ridge. An entity with no pairs and no features is the mean of the others."""
 
     mean: torch.Tensor
+    blank_at_mean: torch.Tensor
+    """False in a model of format 1, which asks its sources even where they are empty."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
@@ -32,6 +36,7 @@ class Side(nn.Module):
         self.sources: list[Source] = []
         self.specs: list[TableSpec] = []
         self.register_buffer("mean", torch.zeros(settings.dim))
+        self.register_buffer("blank_at_mean", torch.tensor(False))
 
     @property
     def input_specs(self) -> list[TableSpec]:
@@ -49,7 +54,16 @@ class Side(nn.Module):
         raise NotImplementedError
 
     def place(self, feed: Feed) -> torch.Tensor:
-        """The factors [entities, dim] that the sources alone suggest."""
+        """The factors [entities, dim] of entities that the solver has not met."""
+        factors, blank = self.suggest(feed), np.ones(len(feed.entities), bool)
+        for entries in feed.entities.entries.values():
+            blank &= np.diff(entries.indptr) == 0
+        if not (self.blank_at_mean and blank.any()):
+            return factors
+        return torch.where(to_device(blank, factors.device)[:, None], self.mean.to(factors.device), factors)
+
+    def suggest(self, feed: Feed) -> torch.Tensor:
+        """The factors that the sources alone suggest."""
         return self.mean.expand(len(feed.entities), -1)
 
     def follow(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
@@ -58,6 +72,7 @@ class Side(nn.Module):
     def learn_to_place(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
         """The same, just before new entities are placed. Training does not depend on it."""
         self.mean.copy_(_mean(factors, add_up))
+        self.blank_at_mean.fill_(True)
 
 
 class Network(Side):
@@ -88,7 +103,7 @@ class Network(Side):
     def follow(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
         self.scale.copy_((_mean(factors.norm(dim=1) ** 2, add_up) / factors.shape[1]).sqrt() + 1e-12)
 
-    def place(self, feed: Feed) -> torch.Tensor:
+    def suggest(self, feed: Feed) -> torch.Tensor:
         return self.scale * self.encode(feed)
 
     def encode(self, feed: Feed) -> torch.Tensor:

@@ -39,7 +39,7 @@ class Marginalised(Side):
     def pulls(self, feed: Feed) -> torch.Tensor:
         return self.settings.pull * self.features.times(feed.entities, self.denoising.T @ self.projection)
 
-    def place(self, feed: Feed) -> torch.Tensor:
+    def suggest(self, feed: Feed) -> torch.Tensor:
         return _divided(self.pulls(feed), self.precision())
 
     def follow(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:

@@ -79,8 +79,8 @@ class Blended(Fused):
         self.sources.append(Source.of_features(ALL_FEATURES, fields))
         self.ridge = Ridge(self.sources[-1], settings.dim, RIDGE_STRENGTH)
 
-    def place(self, feed: Feed) -> torch.Tensor:
-        return super().place(feed).lerp(self.ridge(feed.entities), RIDGE_SHARE)
+    def suggest(self, feed: Feed) -> torch.Tensor:
+        return super().suggest(feed).lerp(self.ridge(feed.entities), RIDGE_SHARE)
 
     def learn_to_place(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
         super().learn_to_place(entities, factors, add_up)

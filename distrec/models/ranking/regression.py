@@ -7,7 +7,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import nn
 
-from distrec.models.ranking.sources import Entities, Source
+from distrec.models.ranking.sources import Entities, Source, row_of_entries
 
 # A fit takes the cube of this, so only the most frequent columns are used.
 MOST_COLUMNS = 2048
@@ -21,59 +21,106 @@ class Regressors(nn.Module):
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self.name, self.count = source.name, min(source.size, MOST_COLUMNS)
+        self.source, self.count = source, min(source.size, MOST_COLUMNS)
         self.register_buffer("columns", torch.arange(self.count))
         self._scatter: torch.Tensor | None = None
 
     def times(self, entities: Entities, weights: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(self._of(entities) @ weights.cpu().numpy())
+        return torch.from_numpy(self.of(entities) @ weights.cpu().numpy())
 
     def sums(
         self, entities: Entities, targets: torch.Tensor, add_up: AddUp
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """X'X and X'targets. Each worker brings its own entities, the same ones every time."""
         if self._scatter is None:
-            entries = entities.entries[self.name]
+            entries = entities.entries[self.source.name]
             counts = add_up(torch.from_numpy(np.bincount(entries.indices, minlength=entries.shape[1])))
             self.columns.copy_(counts.argsort(descending=True, stable=True)[: self.count])
-            self._scatter = add_up(_scatter_of(self._of(entities)))
-        return self._scatter, add_up(torch.from_numpy(self._of(entities).T @ targets.double().numpy()))
+            features = self.of(entities)
+            self._scatter = add_up(_products(features, features))
+        return self._scatter, add_up(torch.from_numpy(self.of(entities).T @ targets.double().numpy()))
 
-    def _of(self, entities: Entities) -> csr_array:
-        return entities.entries[self.name][:, self.columns.cpu().numpy()]
+    def known(self, entities: Entities) -> csr_array:
+        """[entities, fields]: one where the entity has the feature."""
+        entries = entities.entries[self.source.name]
+        parts = (np.ones(entries.nnz, bool), (row_of_entries(entries), self.fields_of(entries.indices)))
+        return csr_array(parts, (len(entities), len(self.source.fields))).astype(np.float32)
+
+    def fields_of(self, columns: np.ndarray) -> np.ndarray:
+        """The place of each column's field in the source."""
+        return np.searchsorted(np.cumsum(self.source.sizes), columns, side="right")
+
+    def of(self, entities: Entities) -> csr_array:
+        return entities.entries[self.source.name][:, self.columns.cpu().numpy()]
 
 
-def _scatter_of(features: csr_array) -> torch.Tensor:
-    if features.nnz <= _DENSE_FROM * np.prod(features.shape):
-        return torch.from_numpy((features.T.astype(np.float64) @ features).toarray())
-    scatter = torch.zeros(features.shape[1], features.shape[1], dtype=torch.float64)
-    for start in range(0, features.shape[0], _ROWS_AT_ONCE):
-        rows = torch.from_numpy(features[start : start + _ROWS_AT_ONCE].toarray())
-        scatter += rows.T @ rows
-    return scatter
+def _products(left: csr_array, right: csr_array) -> torch.Tensor:
+    """left' right."""
+    if left.nnz <= _DENSE_FROM * np.prod(left.shape):
+        return torch.from_numpy((left.T.astype(np.float64) @ right).toarray())
+    products = torch.zeros(left.shape[1], right.shape[1], dtype=torch.float64)
+    for start in range(0, left.shape[0], _ROWS_AT_ONCE):
+        some, others = (torch.from_numpy(it[start : start + _ROWS_AT_ONCE].toarray()) for it in (left, right))
+        products += some.T @ others
+    return products
 
 
 class Ridge(nn.Module):
-    """From features to factors, with an intercept that is not penalised."""
+    """From features to factors. A feature that an entity lacks counts as its mean among those that have it.
+
+    Zeros in its place would stand for the mean of its values, in which a rare one weighs as much as any.
+    """
 
     weights: torch.Tensor
     intercept: torch.Tensor
+    centres: torch.Tensor
+    """[fields, dim]: what each feature adds on average, which is taken off where it is known."""
 
     def __init__(self, source: Source, dim: int, strength: float) -> None:
         super().__init__()
         self.regressors, self._strength = Regressors(source), strength
         self.register_buffer("weights", torch.zeros(self.regressors.count, dim))
         self.register_buffer("intercept", torch.zeros(dim))
+        self.register_buffer("centres", torch.zeros(len(source.fields), dim))
+        self._centred: torch.Tensor | None = None
 
     def forward(self, entities: Entities) -> torch.Tensor:
-        return self.regressors.times(entities, self.weights).to(self.intercept.device) + self.intercept
+        centres = torch.from_numpy(self.regressors.known(entities) @ self.centres.cpu().numpy())
+        moves = self.regressors.times(entities, self.weights) - centres
+        return moves.to(self.intercept.device) + self.intercept
 
     def fit(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
         targets = nn.functional.pad(factors, (0, 1), value=1.0)
         scatter, cross = self.regressors.sums(entities, targets, add_up)
+        known = self.regressors.known(entities)
+        fields = torch.from_numpy(self.regressors.fields_of(self.regressors.columns.cpu().numpy()))
+        known_cross = add_up(torch.from_numpy(known.T @ targets.double().numpy()))[fields]
+        means = cross[:, -1] / known_cross[:, -1].clamp(min=1)
+        if self._centred is None:  # The entities are the same every time.
+            self._centred = self._centred_scatter(entities, known, fields, scatter, means, add_up)
+        weights = torch.linalg.solve(
+            self._centred + self._strength * torch.eye(len(scatter)),
+            (cross - means[:, None] * known_cross)[:, :-1],
+        )
         totals = add_up(targets.sum(0, dtype=torch.float64))
-        means, mean_factors = cross[:, -1] / totals[-1], totals[:-1] / totals[-1]
-        centred = scatter - cross[:, -1].outer(means) + self._strength * torch.eye(len(scatter))
-        weights = torch.linalg.solve(centred, cross[:, :-1] - cross[:, -1].outer(mean_factors))
         self.weights.copy_(weights)
-        self.intercept.copy_(mean_factors - means @ weights)
+        self.intercept.copy_(totals[:-1] / totals[-1])
+        self.centres.copy_(
+            weights.new_zeros(self.centres.shape).index_add_(0, fields, means[:, None] * weights)
+        )
+
+    def _centred_scatter(
+        self,
+        entities: Entities,
+        known: csr_array,
+        fields: torch.Tensor,
+        scatter: torch.Tensor,
+        means: torch.Tensor,
+        add_up: AddUp,
+    ) -> torch.Tensor:
+        """Z'Z, where Z is X less each column's mean in the rows that have its feature. Z itself is dense."""
+        used, places = fields.unique(return_inverse=True)
+        known = known[:, used.numpy()]
+        mixed = add_up(_products(self.regressors.of(entities), known))[:, places] * means
+        both = add_up(_products(known, known))[places][:, places]
+        return scatter - mixed - mixed.T + both * means.outer(means)
