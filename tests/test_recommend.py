@@ -203,3 +203,60 @@ def test_mistakes_are_refused_and_nothing_is_written(ranking, tmp_path):
     with pytest.raises(distrec.InputError, match="is not distrec's"):
         distrec.recommend(run, ranking["data"]["test"], quiet=True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_each_candidate_brings_its_own_context(trained, tmp_path):
+    model, user = distrec.load(trained[0]["output"]), {"user": 1, "country": "c1", "age": 30, "topics": [1]}
+    items = [{"item": f"new {it}", "genre": 2, "author": 1, "words": [], "page": it % 3} for it in range(6)]
+    items[5]["page"] = None
+    for own in ({}, {"page": 1}):
+        rows = [user | it | (own if it["page"] is None else {}) for it in items]
+        expected = pd.DataFrame(rows).assign(score=model.predict(rows))[["user", "item", "score"]]
+        assert expected["score"].round(6).nunique() >= 3
+        assert_best(model.recommend([user | own], items=items), expected, 6)
+    for name, given in (("users", [user | own]), ("items", items)):
+        pq.write_table(pa.Table.from_pylist(given), tmp_path / f"{name}.parquet")
+    files = {name: tmp_path / f"{name}.parquet" for name in ("users", "items")}
+    distrec.recommend(trained[0]["output"], tmp_path / "top.parquet", **files, quiet=True)
+    assert_best(pq.read_table(tmp_path / "top.parquet"), expected, 6)
+
+
+def test_a_basket_with_no_user_id_counts_as_a_new_users_does(ranking):
+    model = distrec.load(ranking["output"])
+
+    def top(user, asked):
+        basket = [{"user": user, "item": item_id(1 + 6 * it)} for it in range(3)]
+        return model.recommend([asked], 10, history=basket).drop_columns("user")
+
+    assert top(None, None) == top(5, 5) != model.recommend([None], 10).drop_columns("user")
+    assert top(None, user_id(0)) == model.recommend(user_id(0), 10).drop_columns("user")
+
+
+@pytest.mark.parametrize("name", ["dha", "dcf", "asdae", "cdl", "als"])
+def test_a_newcomer_with_few_features_or_none_is_the_average_one(tmp_path, name):
+    """Nine in ten users have one country, and choose from its shelf. Nothing depends on the device."""
+    random = np.random.default_rng(0)
+    country = np.where(random.random(600) < 0.9, 0, random.integers(1, 4, 600))
+    user = random.integers(0, 600, 6000)
+    item = country[user] * 30 + random.integers(0, 30, 6000)
+    log = {"user": user, "item": item, "country": country[user], "device": user % 3, "shelf": item // 30}
+    pq.write_table(pa.table(log), tmp_path / "log.parquet")
+    config = {
+        "task": "ranking",
+        "data": {"train": f"{tmp_path}/log.parquet", "valid": "none", "test": "none"},
+        "user": {"id": "user", "features": {"country": "category", "device": "category"}},
+        "item": {"id": "item", "features": {"shelf": "category"}},
+        "output": f"{tmp_path}/run",
+    }
+    distrec.train(config, *QUICK, f"model.name={name}", quiet=True)
+    model = distrec.load(config["output"])
+
+    def placed(side, **features):
+        return model.represent(side, pa.table({key: [it] for key, it in {side: -1, **features}.items()}))[0]
+
+    for side in ("user", "item"):
+        assert placed(side) == pytest.approx(model.factors[side].mean(0), abs=1e-5)
+    # Not knowing the country is like knowing that it is most likely the first.
+    shares = np.bincount(country) / len(country)
+    blend = sum(share * placed("user", device=1, country=it) for it, share in enumerate(shares))
+    assert np.linalg.norm(placed("user", device=1) - blend) < 0.15 * np.linalg.norm(blend)

@@ -1,21 +1,27 @@
 """What every released version stored must still open whole. `released/write.py` made these archives."""
 
+import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from crashes import crash_in_epoch
 from logs import make_rows, settings_for
 from released.write import CASES, RESUMED, job_of
 
 import distrec
+from distrec import storage
 from distrec.data.tasks import map_in_threads
+from distrec.hashing import seed_of
 from distrec.models import MODELS
 from distrec.progress import Progress
 from distrec.training.checkpoints import latest_position
 from distrec.training.fit import fit
 from distrec.workers import Workers
+from distrec.workflows import train
 
 
 @pytest.fixture(scope="module", params=["format-1"])
@@ -48,3 +54,60 @@ def test_a_checkpoint_resumes(stored, name):
     before = latest_position(job.folder)
     history = fit(job, Workers(), map_in_threads, Progress())["train"]["history"]
     assert before.epoch == 2 and history[0] == before.history[0] and len(history) == 2
+
+
+@pytest.mark.parametrize("name", ["cccc_plus", "dha"])
+def test_overwriting_it_replaces_its_files_and_no_others(stored, tmp_path, name):
+    run = shutil.copytree(stored / name, tmp_path / "run")
+    (run / "model/encoder/mine.json").write_text("mine")
+    ranking = (*CASES["als"], f"output={run}")
+    distrec.train(settings_for(stored), *ranking, overwrite=True, quiet=True)
+    files = set(storage.files_under(f"{run}/model")) - set(storage.Checksums.load(f"{run}/model").files)
+    assert files == {"encoder/mine.json", storage.CHECKSUMS} and not (run / "handover").exists()
+
+
+def digest(*content):
+    return f"{seed_of(repr(content)):016x}"
+
+
+def versions_of(paths):
+    return [(str(it), f"{it.stat().st_size}:{it.stat().st_mtime}") for it in sorted(paths, key=str)]
+
+
+@pytest.mark.parametrize("name", ["cccc_plus", "dha"])
+def test_the_same_command_says_that_it_is_done(stored, tmp_path, name):
+    run, log = shutil.copytree(stored / name, tmp_path / "run"), stored / "train.parquet"
+    record = json.loads((run / "run.json").read_text())
+    record["config"]["data"]["train"], record["data"] = [str(log)], digest(versions_of([log]))
+    (run / "run.json").write_text(json.dumps(record))
+    metrics = distrec.train(settings_for(stored), *CASES[name], f"output={run}", quiet=True)
+    assert metrics == json.loads((stored / name / "metrics.json").read_text())
+
+
+def test_a_run_that_format_1_left_unfinished_goes_on_with_its_own_shards(tmp_path, monkeypatch):
+    (tmp_path / "log").mkdir()
+    for part in (2, 10):
+        pq.write_table(make_rows(200, part), tmp_path / f"log/part-{part}.parquet")
+    config, run = settings_for(tmp_path, train=f"{tmp_path}/log"), tmp_path / "run"
+    config["train"] = {"epochs": 3}
+    distrec.train(config, "train.refit=false", f"output={tmp_path}/unbroken", quiet=True)
+    crash_in_epoch(monkeypatch, 2, config, "train.refit=false")
+
+    # The run's folder as format 1 would have left it.
+    record, versions = json.loads((run / "run.json").read_text()), versions_of((tmp_path / "log").iterdir())
+    record = {key: record[key] for key in ("written_by", "size", "config", "diverged")}
+    del record["config"]["train"]["refit"]
+    for folder in (run, run / "checkpoints"):
+        (folder / "run.json").write_text(json.dumps(record | {"data": digest(versions)}))
+    shaping = {key: record["config"][key] for key in ("task", "data", "user", "item", "context", "crosses")}
+    (shards,) = (run / "_prepared").iterdir()
+    shards.rename(run / "_prepared" / digest(1, versions, shaping, True, None))
+    for path in list(run.rglob(storage.CHECKSUMS)):
+        path.unlink()
+
+    monkeypatch.setattr(train, "prepare", None)
+    crash_in_epoch(monkeypatch, 3, config)
+    assert distrec.train(config, quiet=True) == distrec.train(config, quiet=True)
+    model, unbroken = distrec.load(run), distrec.load(tmp_path / "unbroken")
+    assert not model.config.train.refit
+    assert (model.predict(make_rows(50)) == unbroken.predict(make_rows(50))).all()

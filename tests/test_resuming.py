@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import threading
@@ -13,6 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from commands import ENVIRONMENT, ROOT, run, saved, wait_until
+from crashes import ALWAYS, Crash, crash_in_epoch
+from damage import damaged, zero_inside
 from logs import OTHER_KINDS, write_log
 from tastes import write_tastes
 from tensorboardX.proto.event_pb2 import Event
@@ -20,10 +23,8 @@ from tensorboardX.proto.event_pb2 import Event
 import distrec
 from distrec import storage
 from distrec.training.learner import Learner
-from distrec.training.loop import Loop
 from distrec.workflows.watching import Watch
 
-ALWAYS = "train.checkpoint_every=0"
 CLICKS = ("train.epochs=3", "train.batch_size=700", "model.dropout=0.2")
 RANKING = ("model.dim=8", "train={epochs: 2, steps: 3}", "sampling.strategy=adaptive", "model.history=3")
 CASES = {
@@ -41,10 +42,6 @@ def scores_of(config, output=None):
 def without_times(metrics):
     history = [{key: it[key] for key in ("rows", "valid")} for it in metrics["train"]["history"]]
     return metrics["test"], metrics["train"]["best_epoch"], history
-
-
-class Crash(BaseException):
-    pass
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -148,18 +145,6 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_state(config, tmp_path, m
     assert np.isfinite(scores_of(config)).all()
 
 
-def crash_in_epoch(monkeypatch, epoch, *arguments, **options):
-    def judge(self, original=Loop._judge_epoch):
-        if self.position.epoch == epoch:
-            raise Crash
-        original(self)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(Loop, "_judge_epoch", judge)
-        with pytest.raises(Crash):
-            distrec.train(*arguments, ALWAYS, quiet=True, **options)
-
-
 def test_overwriting_resumes_its_own_checkpoint_and_no_other(config, tmp_path, monkeypatch, capsys):
     distrec.train(config, quiet=True)
     earlier = scores_of(config)
@@ -186,6 +171,49 @@ def test_a_damaged_checkpoint_is_named(config, tmp_path, monkeypatch):
         part.write_bytes(part.read_bytes()[:100])
     with pytest.raises(distrec.InputError, match=r"is cut short\. Delete it"):
         distrec.train(config, quiet=True)
+
+
+def test_damage_inside_any_file_of_a_checkpoint_is_refused(config, tmp_path, monkeypatch):
+    crash_in_epoch(monkeypatch, 2, config)
+    files = [it for it in tmp_path.glob("run/checkpoints/state-*/**/*") if it.is_file()]
+    assert len({it.parts[it.parts.index("checkpoints") + 1] for it in files}) == 2  # The latest and the best.
+    for path in files:
+        with (
+            damaged(path),
+            pytest.raises(distrec.InputError, match=r"checkpoint in .* is damaged.*Delete it"),
+        ):
+            distrec.train(config, quiet=True)
+    assert distrec.train(config, quiet=True)["train"]["epochs"] == 3
+
+
+@pytest.mark.parametrize("mishap", ["zeroed", "deleted", "all deleted", "inputs touched"])
+def test_a_run_with_broken_shards_prepares_again_and_resumes(config, tmp_path, monkeypatch, capsys, mishap):
+    distrec.train(config, f"output={tmp_path}/unbroken", quiet=True)
+    crash_in_epoch(monkeypatch, 2, config)
+    (shard,) = tmp_path.glob("run/_prepared/*/train/*")
+    {
+        "zeroed": lambda: zero_inside(shard),
+        "deleted": shard.unlink,
+        "all deleted": lambda: shutil.rmtree(tmp_path / "run/_prepared"),
+        "inputs touched": lambda: (tmp_path / "train.parquet").chmod(0o600),
+    }[mishap]()
+    distrec.train(config)
+    assert "Resuming" in capsys.readouterr().err
+    assert (scores_of(config) == scores_of(config, tmp_path / "unbroken")).all()
+
+
+def test_resuming_and_finishing_spare_the_users_files_among_the_checkpoints(config, tmp_path, monkeypatch):
+    crash_in_epoch(monkeypatch, 3, config, worsening := "train.learning_rate=0.3")
+    checkpoints = tmp_path / "run/checkpoints"
+    mine = {folder / "mine.json" for folder in (checkpoints, *checkpoints.rglob("*")) if folder.is_dir()}
+    for path in mine:
+        path.write_text("mine")
+    assert distrec.train(config, worsening, quiet=True)["train"]["best_epoch"] < 3
+    assert (
+        set(tmp_path.rglob("mine.json"))
+        == {path for path in checkpoints.rglob("*") if path.is_file()}
+        == mine
+    )
 
 
 def test_what_cannot_fit_in_memory_is_refused_before_training(config, monkeypatch, capsys):

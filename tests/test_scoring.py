@@ -4,14 +4,18 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from logs import write_log
 from sklearn.metrics import log_loss, roc_auc_score
+from tastes import QUICK, write_tastes
 
 import distrec
 from distrec import InputError
 from distrec.cli import main
+from distrec.inference.tables import as_table, whole_table
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +70,7 @@ def test_a_column_of_the_input_wins_over_the_side_table(tmp_path):
     mixed = [log.to_pylist()[0], log.to_pylist()[1] | {"item_id": "new", "genre": "genre-1"}]
     assert model.predict(mixed) == pytest.approx([model.predict([row])[0] for row in mixed], abs=1e-7)
     assert np.abs(model.predict(joined.assign(genre=None)) - model.predict(log)).max() > 1e-3
+    assert model.predict(log, ["genre"]) == pytest.approx(model.predict(joined.assign(genre=None)), abs=1e-7)
 
 
 def test_a_copied_bundle_scores_without_ray_or_torchrec(trained, run, tmp_path):
@@ -182,3 +187,106 @@ def test_predict_reports_the_share_of_new_ids(run, rows, tmp_path, capsys):
     pq.write_table(rows[:4].drop_columns("user").append_column("user", users), tmp_path / "in.parquet")
     distrec.predict(run, tmp_path / "in.parquet", tmp_path / "out.parquet")
     assert "user 25.0%, item 0.0%" in "".join(capsys.readouterr())
+
+
+def nulled(rows, *names):
+    return pa.table(rows.to_pydict() | {name: pa.nulls(len(rows)) for name in names})
+
+
+def test_an_absent_feature_is_hidden_where_the_rows_have_it(run, rows, tmp_path):
+    model, absent = distrec.load(run), ["genre", "age", "topics"]
+    expected = model.predict(nulled(rows, *absent))
+    assert np.abs(expected - model.predict(rows)).max() > 0.05
+    assert (model.predict(rows, absent) == expected).all()
+    assert model.predict(rows[:9].to_pylist(), absent) == pytest.approx(expected[:9], abs=1e-6)
+
+    pq.write_table(rows, whole := tmp_path / "rows.parquet")
+    pq.write_table(nulled(rows, *absent), tmp_path / "nulls.parquet")
+    rows.to_pandas().astype(dict.fromkeys(["author", "page"], "Int64")).to_csv(tmp_path / "rows.csv")
+    distrec.predict(run, whole, tmp_path / "out.parquet", ["genre"], absent, quiet=True)
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert written["score"].to_numpy() == pytest.approx(expected, abs=1e-6)
+    assert written["genre"] == rows["genre"]
+    figures = distrec.evaluate(run, tmp_path / "nulls.parquet", quiet=True)
+    for path in (whole, tmp_path / "rows.csv"):
+        assert distrec.evaluate(run, path, absent, quiet=True) == figures
+
+
+def test_a_ranking_model_hides_an_absent_feature_of_its_side_table(tmp_path):
+    config = write_tastes(tmp_path)
+    distrec.train(config, *QUICK, quiet=True)
+    model, test, absent = distrec.load(config["output"]), config["data"]["test"], ["club", "recent"]
+    pq.write_table(nulls := nulled(rows := pq.read_table(test), *absent), tmp_path / "nulls.parquet")
+    assert (
+        model.predict(rows, absent).tolist() == model.predict(nulls).tolist() != model.predict(rows).tolist()
+    )
+    figures = distrec.evaluate(config["output"], test, absent, quiet=True)
+    assert (
+        figures["new_user"]["map@100"]
+        < distrec.evaluate(config["output"], test, quiet=True)["new_user"]["map@100"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "messy", "clean"),
+    [
+        ("user", [2**64 - 1, 999_996, None], pa.array([2**64 - 1, 999_996, None], pa.uint64())),
+        ("user", [2**64 - 1, -7, np.nan], ["18446744073709551615", "-7", None]),
+        ("user", ["999996", 999_996, 999_996.0], [999_996] * 3),
+        ("user", [np.uint64(999_996), "x", pd.NA], ["999996", "x", None]),
+        ("country", ["c1", np.nan, np.float32("nan")], ["c1", None, None]),
+        ("age", ["30", 41.5, np.nan], [30, 41.5, None]),
+        ("topics", [["3", 4], np.nan, (5,)], [[3, 4], None, [5]]),
+    ],
+)
+def test_python_values_of_mixed_types_score_as_their_clean_twins(run, rows, name, messy, clean):
+    model, others = distrec.load(run), rows[:3].drop_columns(name)
+    expected = model.predict(others.append_column(name, pa.array(clean)))
+    dicts = [row | {name: value} for row, value in zip(others.to_pylist(), messy, strict=True)]
+    frame = others.to_pandas().assign(**{name: pd.Series(messy, dtype=object)})
+    for given in (dicts, frame, others.to_pydict() | {name: messy}):
+        assert model.predict(given) == pytest.approx(expected, abs=1e-7)
+
+
+def test_a_column_that_cannot_be_converted_is_named_or_set_aside():
+    frame = pd.DataFrame({"id": [7, "7"], "junk": object(), "tags": [["a"], "bc"], 5: [1.0, None]})
+    table, faults = whole_table(frame.set_index("id"))
+    assert (table.to_pydict(), list(faults)) == ({"id": ["7", "7"], "5": [1.0, None]}, ["junk", "tags"])
+    with pytest.raises(InputError, match="column 'tags': it holds both lists and single values"):
+        as_table(frame, ["id", "tags"])
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.TSV", "scores.jsonl", "scores.parquet.gz"])
+def test_an_output_named_for_another_format_is_refused(trained, run, tmp_path, name):
+    with pytest.raises(InputError, match="writes only Parquet"):
+        distrec.predict(run, trained[0]["data"]["test"], tmp_path / name, quiet=True)
+    with pytest.raises(InputError, match="writes only Parquet"):
+        distrec.recommend(run, tmp_path / name, quiet=True)
+    assert list(tmp_path.iterdir()) == []
+    assert distrec.predict(run, trained[0]["data"]["test"], tmp_path / f"{name}.v2", quiet=True) == 1500
+
+
+@pytest.mark.parametrize("ids", [[], ["user"], ["item"]])
+def test_a_model_that_lacks_an_id_scores_and_does_not_recommend(rows, tmp_path, capsys, ids):
+    config = write_log(tmp_path) | {"crosses": []}
+    for side in {"user", "item"}.difference(ids):
+        del config[side]["id"]
+    metrics = distrec.train(config, "train.epochs=1", quiet=True)
+    model, bare = distrec.load(config["output"]), rows.drop_columns(list({"user", "item"}.difference(ids)))
+    scores = model.predict(bare)
+    assert log_loss(rows["click"], scores) == pytest.approx(metrics["test"]["as_is"]["logloss"], abs=1e-6)
+    bare.to_pandas().astype(dict.fromkeys(["author", "page"], "Int64")).to_csv(source := tmp_path / "in.csv")
+    distrec.predict(config["output"], source, tmp_path / "out.parquet")
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert written.column_names == [*ids, "score"]
+    assert written["score"].to_numpy() == pytest.approx(scores, abs=1e-6)
+    assert "Scored 1,500 rows" in (said := capsys.readouterr().err) and " ID" not in said
+
+    everything = list(model.config.features)
+    for given in (bare[:3], bare[:3].to_pandas(), bare[:3].select(ids).to_pylist() or [{}] * 3):
+        assert len(model.predict(given, everything)) == 3
+    for path in (source, config["data"]["test"]):
+        assert distrec.predict(config["output"], path, tmp_path / "out.parquet", (), everything, True) == 1500
+    for recommend in (model.recommend, lambda: distrec.recommend(config["output"], tmp_path / "top.parquet")):
+        with pytest.raises(InputError, match=r"trained without .*\.id, so it cannot recommend"):
+            recommend()

@@ -24,7 +24,8 @@ def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
     with suppress(*CONVERSION_ERRORS):
         array = pa.array(values, from_pandas=True)
         # Arrow takes text that follows a list for a list of its characters.
-        if not (pa.types.is_list(array.type) and any(isinstance(value, str) for value in values)):
+        inferred_list = pa.types.is_list(array.type) and not hasattr(values, "__arrow_array__")
+        if not (inferred_list and str in map(type, values)):
             return array
     cells = [None if _is_null(value) else value for value in values]
     given = [cell for cell in cells if cell is not None]

@@ -24,7 +24,7 @@ MANIFEST = "model.json"
 
 def write_bundle(config: Config, prepared: Prepared, weights_folder: str, folder: str) -> None:
     """Gather what preparing and the workers wrote. Whatever is in the folder by the end is sealed."""
-    storage.copy(prepared.encoder_folder, f"{folder}/encoder")
+    storage.Checksums.load(prepared.folder).copy("encoder", f"{folder}/encoder")
     for side in config.entities:
         prepared.directory.catalogue(side).only_listed().save(f"{folder}/catalogue/{side}.arrow")
     own = _kind(config).gather(config, prepared, weights_folder, folder)

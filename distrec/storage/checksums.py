@@ -13,7 +13,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from distrec.errors import InputError
-from distrec.storage.files import exists, files_under, open_file, read_json, remove, write_json
+from distrec.storage.files import copy, exists, files_under, open_file, read_json, remove, write_json
 
 CHECKSUMS = "distrec-checksums.json"
 PENDING = ".checksum"
@@ -152,6 +152,14 @@ class Checksums:
         for name, checksum in zip(wanted, found, strict=True):
             if checksum != self.files[name]:
                 raise self.mismatch(name)
+
+    def copy(self, name: str, target: str) -> None:
+        """Copy a file or a folder from within this one, without what was added after it was sealed."""
+        if not self.files:
+            return copy(f"{self.folder}/{name}", target)
+        for file in self.files:
+            if f"{file}/".startswith(f"{name}/"):
+                copy(f"{self.folder}/{file}", target + file.removeprefix(name))
 
     def mismatch(self, name: str) -> Damaged:
         return Damaged(self.origin, f"{name} does not match its checksum")

@@ -24,6 +24,8 @@ _STEADYING = 1e-3
 class Marginalised(Side):
     denoising: torch.Tensor
     projection: torch.Tensor
+    mean_pulls: torch.Tensor
+    """[fields, dim]: each feature's mean pull, which stands in where a new entity lacks the feature."""
 
     def __init__(self, shape: Shape, settings: ModelSettings) -> None:
         super().__init__(settings)
@@ -31,6 +33,7 @@ class Marginalised(Side):
         self.features = Regressors(self.sources[0])
         self.register_buffer("denoising", torch.zeros(self.features.count, self.features.count))
         self.register_buffer("projection", torch.zeros(self.features.count, settings.dim))
+        self.register_buffer("mean_pulls", torch.zeros(len(self.sources[0].fields), settings.dim))
 
     def precision(self) -> torch.Tensor:
         tie = self.projection.T @ self.projection
@@ -40,7 +43,13 @@ class Marginalised(Side):
         return self.settings.pull * self.features.times(feed.entities, self.denoising.T @ self.projection)
 
     def suggest(self, feed: Feed) -> torch.Tensor:
-        return _divided(self.pulls(feed), self.precision())
+        lacking = self.mean_pulls.sum(0).cpu() - self.features.known_times(feed.entities, self.mean_pulls)
+        return _divided(self.pulls(feed) + lacking, self.precision())
+
+    def learn_to_place(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
+        super().learn_to_place(entities, factors, add_up)
+        pulls = self.settings.pull * (self.denoising.T @ self.projection).cpu()
+        self.mean_pulls.copy_(self.features.by_field(self.features.means(entities, add_up)[:, None] * pulls))
 
     def follow(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
         """Update M, then P."""

@@ -43,15 +43,34 @@ class Regressors(nn.Module):
     def known(self, entities: Entities) -> csr_array:
         """[entities, fields]: one where the entity has the feature."""
         entries = entities.entries[self.source.name]
-        parts = (np.ones(entries.nnz, bool), (row_of_entries(entries), self.fields_of(entries.indices)))
+        parts = (np.ones(entries.nnz, bool), (row_of_entries(entries), self._fields_of(entries.indices)))
         return csr_array(parts, (len(entities), len(self.source.fields))).astype(np.float32)
 
-    def fields_of(self, columns: np.ndarray) -> np.ndarray:
+    @property
+    def fields(self) -> torch.Tensor:
         """The place of each column's field in the source."""
-        return np.searchsorted(np.cumsum(self.source.sizes), columns, side="right")
+        return torch.from_numpy(self._fields_of(self.columns.cpu().numpy()))
+
+    def means(self, entities: Entities, add_up: AddUp) -> torch.Tensor:
+        """Of each column, among the entities that have its feature. It comes after `sums`."""
+        totals, counts = (
+            add_up(torch.from_numpy(it.sum(0, np.float64)))
+            for it in (self.of(entities), self.known(entities))
+        )
+        return totals / counts[self.fields].clamp(min=1)
+
+    def by_field(self, rows: torch.Tensor) -> torch.Tensor:
+        """From a row for each column, the sum for each field."""
+        return rows.new_zeros(len(self.source.fields), rows.shape[1]).index_add_(0, self.fields, rows)
+
+    def known_times(self, entities: Entities, by_field: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self.known(entities) @ by_field.cpu().numpy())
 
     def of(self, entities: Entities) -> csr_array:
         return entities.entries[self.source.name][:, self.columns.cpu().numpy()]
+
+    def _fields_of(self, columns: np.ndarray) -> np.ndarray:
+        return np.searchsorted(np.cumsum(self.source.sizes), columns, side="right")
 
 
 def _products(left: csr_array, right: csr_array) -> torch.Tensor:
@@ -82,45 +101,36 @@ class Ridge(nn.Module):
         self.register_buffer("weights", torch.zeros(self.regressors.count, dim))
         self.register_buffer("intercept", torch.zeros(dim))
         self.register_buffer("centres", torch.zeros(len(source.fields), dim))
-        self._centred: torch.Tensor | None = None
+        self._moments: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def forward(self, entities: Entities) -> torch.Tensor:
-        centres = torch.from_numpy(self.regressors.known(entities) @ self.centres.cpu().numpy())
-        moves = self.regressors.times(entities, self.weights) - centres
+        moves = self.regressors.times(entities, self.weights) - self.regressors.known_times(
+            entities, self.centres
+        )
         return moves.to(self.intercept.device) + self.intercept
 
     def fit(self, entities: Entities, factors: torch.Tensor, add_up: AddUp) -> None:
-        targets = nn.functional.pad(factors, (0, 1), value=1.0)
-        scatter, cross = self.regressors.sums(entities, targets, add_up)
-        known = self.regressors.known(entities)
-        fields = torch.from_numpy(self.regressors.fields_of(self.regressors.columns.cpu().numpy()))
-        known_cross = add_up(torch.from_numpy(known.T @ targets.double().numpy()))[fields]
-        means = cross[:, -1] / known_cross[:, -1].clamp(min=1)
-        if self._centred is None:  # The entities are the same every time.
-            self._centred = self._centred_scatter(entities, known, fields, scatter, means, add_up)
+        regressors = self.regressors
+        scatter, cross = regressors.sums(entities, factors, add_up)
+        if self._moments is None:  # The entities are the same every time.
+            self._moments = self._centred(entities, scatter, add_up)
+        means, centred = self._moments
+        known_cross = add_up(torch.from_numpy(regressors.known(entities).T @ factors.double().numpy()))
         weights = torch.linalg.solve(
-            self._centred + self._strength * torch.eye(len(scatter)),
-            (cross - means[:, None] * known_cross)[:, :-1],
+            centred + self._strength * torch.eye(len(centred)),
+            cross - means[:, None] * known_cross[regressors.fields],
         )
-        totals = add_up(targets.sum(0, dtype=torch.float64))
         self.weights.copy_(weights)
-        self.intercept.copy_(totals[:-1] / totals[-1])
-        self.centres.copy_(
-            weights.new_zeros(self.centres.shape).index_add_(0, fields, means[:, None] * weights)
-        )
+        self.intercept.copy_(add_up(factors.sum(0, dtype=torch.float64)) / add_up(torch.tensor(len(factors))))
+        self.centres.copy_(regressors.by_field(means[:, None] * weights))
 
-    def _centred_scatter(
-        self,
-        entities: Entities,
-        known: csr_array,
-        fields: torch.Tensor,
-        scatter: torch.Tensor,
-        means: torch.Tensor,
-        add_up: AddUp,
-    ) -> torch.Tensor:
-        """Z'Z, where Z is X less each column's mean in the rows that have its feature. Z itself is dense."""
-        used, places = fields.unique(return_inverse=True)
-        known = known[:, used.numpy()]
+    def _centred(
+        self, entities: Entities, scatter: torch.Tensor, add_up: AddUp
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The means, and Z'Z, where Z is X less the means of the features that each row has. Z is dense."""
+        means = self.regressors.means(entities, add_up)
+        used, places = self.regressors.fields.unique(return_inverse=True)
+        known = self.regressors.known(entities)[:, used.numpy()]
         mixed = add_up(_products(self.regressors.of(entities), known))[:, places] * means
         both = add_up(_products(known, known))[places][:, places]
-        return scatter - mixed - mixed.T + both * means.outer(means)
+        return means, scatter - mixed - mixed.T + both * means.outer(means)
