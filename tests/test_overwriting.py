@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from crashes import Crash
 from damage import zero_inside
-from logs import make_rows, settings_for, write_log
+from logs import make_rows, on_s3, settings_for, write_log
 
 import distrec
 from distrec import storage
@@ -135,3 +135,25 @@ def test_only_a_key_that_the_record_has_or_that_is_given_is_a_change(config, tmp
     for override in ("train.refit=true", "user.features.stars=number"):
         with pytest.raises(distrec.InputError, match=f"its {override.partition('=')[0]}"):
             distrec.train(config, override, quiet=True)
+
+
+def test_on_s3_too_only_distrecs_files_are_replaced_and_damage_is_refused(s3, tmp_path):
+    config = on_s3(write_log(tmp_path), s3.new_bucket()) | {"train": {"epochs": 1}}
+    run = config["output"]
+    distrec.train(config, quiet=True)
+    before = scores_of(run)
+    mine = [
+        f"{run}/{it}/mine" for it in ("model/tables", "handover", "tensorboard", "checkpoints", "_prepared")
+    ]
+    for path in mine:
+        storage.write_bytes(path, b"mine")
+    distrec.train(config, "train.seed=1", overwrite=True, quiet=True)
+    assert all(map(storage.exists, mine)) and scores_of(run) != before
+    assert list(storage.files_under(f"{run}/checkpoints")) == ["mine"]
+
+    whole = storage.read_bytes(table := f"{run}/model/tables/0.npy")
+    storage.write_bytes(table, whole[:1000] + bytes(4096) + whole[5096:])
+    with pytest.raises(distrec.InputError, match=f"{run}/model is damaged"):
+        distrec.load(run)
+    storage.write_bytes(table, whole)
+    assert scores_of(run) != before

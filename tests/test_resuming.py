@@ -23,6 +23,7 @@ from tensorboardX.proto.event_pb2 import Event
 import distrec
 from distrec import storage
 from distrec.training.learner import Learner
+from distrec.workflows.run_folder import RunFolder
 from distrec.workflows.watching import Watch
 
 CLICKS = ("train.epochs=3", "train.batch_size=700", "model.dropout=0.2")
@@ -203,17 +204,22 @@ def test_a_run_with_broken_shards_prepares_again_and_resumes(config, tmp_path, m
 
 
 def test_resuming_and_finishing_spare_the_users_files_among_the_checkpoints(config, tmp_path, monkeypatch):
-    crash_in_epoch(monkeypatch, 3, config, worsening := "train.learning_rate=0.3")
-    checkpoints = tmp_path / "run/checkpoints"
-    mine = {folder / "mine.json" for folder in (checkpoints, *checkpoints.rglob("*")) if folder.is_dir()}
-    for path in mine:
-        path.write_text("mine")
-    assert distrec.train(config, worsening, quiet=True)["train"]["best_epoch"] < 3
-    assert (
-        set(tmp_path.rglob("mine.json"))
-        == {path for path in checkpoints.rglob("*") if path.is_file()}
-        == mine
-    )
+    checkpoints, mine = tmp_path / "run/checkpoints", set()
+
+    def put_mine_everywhere():
+        for folder in [it for it in (checkpoints, *checkpoints.rglob("*")) if it.is_dir()]:
+            (folder / "mine.json").write_text("mine")
+            mine.add(folder / "mine.json")
+
+    def finish(*arguments, original=RunFolder.finish):
+        put_mine_everywhere()
+        original(*arguments)
+
+    crash_in_epoch(monkeypatch, 2, config)
+    put_mine_everywhere()
+    monkeypatch.setattr(RunFolder, "finish", finish)
+    distrec.train(config, quiet=True)
+    assert set(tmp_path.rglob("mine.json")) == {it for it in checkpoints.rglob("*") if it.is_file()} == mine
 
 
 def test_what_cannot_fit_in_memory_is_refused_before_training(config, monkeypatch, capsys):

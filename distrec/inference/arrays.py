@@ -22,11 +22,7 @@ def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, str | bytes):
         raise TypeError("it holds one value, where a list of them was expected.")
     with suppress(*CONVERSION_ERRORS):
-        array = pa.array(values, from_pandas=True)
-        # Arrow takes text that follows a list for a list of its characters.
-        inferred_list = pa.types.is_list(array.type) and not hasattr(values, "__arrow_array__")
-        if not (inferred_list and str in map(type, values)):
-            return array
+        return pa.array(values, from_pandas=True)
     cells = [None if _is_null(value) else value for value in values]
     given = [cell for cell in cells if cell is not None]
     if any(isinstance(cell, _LISTS) for cell in given):
