@@ -74,9 +74,9 @@ class Regressors(nn.Module):
 
 
 def _products(left: csr_array, right: csr_array) -> torch.Tensor:
-    """left' right."""
+    """left' right, stored by row either way, since workers add theirs up in the order of memory."""
     if left.nnz <= _DENSE_FROM * np.prod(left.shape):
-        return torch.from_numpy((left.T.astype(np.float64) @ right).toarray())
+        return torch.from_numpy((left.T.astype(np.float64) @ right).toarray("C"))
     products = torch.zeros(left.shape[1], right.shape[1], dtype=torch.float64)
     for start in range(0, left.shape[0], _ROWS_AT_ONCE):
         some, others = (torch.from_numpy(it[start : start + _ROWS_AT_ONCE].toarray()) for it in (left, right))
