@@ -31,7 +31,7 @@ class Size:
     earlier_rows: int = 0
     """Those that the runs before this one trained on."""
     table_rows: int = 0
-    """Of all fields together."""
+    """Of all fields together. Format 1 did not count them, and its defaults do without."""
 
 
 @dataclass(frozen=True)

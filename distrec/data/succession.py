@@ -58,7 +58,7 @@ def refuse_moved_label(sources: Sources, scan: Scan) -> None:
 def hand_over(survey: Survey, sources: Sources, fitted: Fitted, written: Written) -> None:
     earlier, folder = sources.earlier, f"{survey.folder}/{HANDOVER}"
     if earlier and not sources.learns:
-        for name in set(storage.names_in(earlier.handover)) - {STATE, LEARNT}:
+        for name in set(storage.names_in(earlier.handover)) - {STATE, LEARNT, storage.CHECKSUMS}:
             storage.copy(f"{earlier.handover}/{name}", f"{folder}/{name}")
         return
     uses = {

@@ -20,6 +20,7 @@ _FIXED: tuple[str, ...] = (
     "user.id",
     "item.id",
     "train.warm_start",
+    "train.refit",
 )
 _FIXED += tuple(
     f"data.{key}"
