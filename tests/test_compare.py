@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from tastes import choices, pairs_of, user_id, write_tastes
 
 import distrec
+from distrec import storage
 from distrec.cli import main
 from distrec.evaluation import metrics
 from distrec.evaluation.grouped import GroupedRows, groups_of
@@ -125,6 +126,7 @@ def test_a_candidate_with_nan_scores_fails(trained, data, tmp_path, capsys):
     safetensors.numpy.save_file(
         {name: np.asarray(it) for name, it in spoilt.items()}, broken / "weights.safetensors"
     )
+    storage.seal(str(broken))
     assert command(broken, good, data, "--json", "--tolerance", 5) == 1
     assert json.loads(capsys.readouterr().out)["reasons"] == ["some of its scores are not finite"]
     assert command(good, broken, data) == 0
@@ -140,6 +142,7 @@ def test_mistakes_exit_with_2_and_one_run_may_lack_an_absent_feature(
     pq.write_table(with_column(rows, "click", np.arange(len(rows))), tmp_path / "wrong.parquet")
     relabelled = shutil.copytree(f"{good}/model", tmp_path / "model") / "model.json"
     relabelled.write_text(relabelled.read_text().replace('"label": "click"', '"label": "like"'))
+    storage.seal(str(relabelled.parent))
     for message, arguments in {
         "--absent recent": (shuffled, tmp_path / "flat.csv", "--absent", "topics", "words"),
         "is not a feature": (shuffled, data, "--absent", "height"),
@@ -175,6 +178,7 @@ def test_rankings_are_paired_by_user_without_what_either_run_has_seen(tmp_path):
         assert it["run"] == pytest.approx(figures_of(reverse)[key]["other"])
 
     np.save(runs[0] / "model/user/factors.npy", np.load(runs[0] / "model/user/factors.npy") * np.nan)
+    storage.seal(f"{runs[0]}/model")
     assert "not finite" in distrec.compare(*runs, test, quiet=True)["reasons"][0]
 
 

@@ -232,7 +232,7 @@ def test_a_basket_with_no_user_id_counts_as_a_new_users_does(ranking):
     assert top(None, user_id(0)) == model.recommend(user_id(0), 10).drop_columns("user")
 
 
-@pytest.mark.parametrize("name", ["dha", "dcf", "asdae", "cdl", "als"])
+@pytest.mark.parametrize("name", ["dha", "dcf", "asdae", "cdl", "als", "autorec"])
 def test_a_newcomer_with_few_features_or_none_is_the_average_one(tmp_path, name):
     """Nine in ten users have one country, and choose from its shelf. Nothing depends on the device."""
     random = np.random.default_rng(0)

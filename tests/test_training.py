@@ -1,6 +1,8 @@
 import json
+import tracemalloc
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from logs import make_rows, settings_for, write_log
@@ -86,3 +88,37 @@ def test_tiny_logs_with_ids_alone_train(tmp_path, rows):
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
     with pytest.raises(distrec.InputError, match="stopped being finite"):
         distrec.train(write_log(tmp_path), "train.learning_rate=1e30", quiet=True)
+
+
+def test_ratings_stay_within_the_labels_range_and_recommend_still_orders_them(tmp_path):
+    rows = make_rows(4000)
+    stars = (2 * rows["stars"].to_numpy() - 3).round().clip(1, 5)
+    pq.write_table(rows.drop_columns("stars").append_column("stars", [stars]), tmp_path / "train.parquet")
+    metrics = distrec.train(
+        settings_for(tmp_path, label="stars"), "task=rating", "train.epochs=4", quiet=True
+    )
+    model = distrec.load(tmp_path / "run")
+    scores = model.predict(rows)
+    assert (scores.min(), scores.max()) == (1, 5) and metrics["test"]["as_is"]["rmse"] < 1
+
+    top = model.recommend(k=20).to_pandas()
+    unbounded = model.scorer.unbounded_score(
+        model.encode(model.catalogues["item"].completed(pa.table(top))).inputs
+    )
+    assert top.score.max() == 5 < unbounded.max()
+
+
+def test_the_most_epochs_cost_no_memory(tmp_path):
+    tracemalloc.start()
+    try:
+        overrides = ("train.epochs=3000000", "train.patience=1", "train.batch_size=2000")
+        assert distrec.train(write_log(tmp_path), *overrides, quiet=True)["train"]["epochs"] < 100
+        assert tracemalloc.get_traced_memory()[1] < 2e8
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_model_with_no_gradient_steps_reports_no_loss(tmp_path, capsys):
+    metrics = distrec.train(write_log(tmp_path), "task=ranking", "model.name=als", "train.epochs=2")
+    assert [epoch["loss"] for epoch in metrics["train"]["history"]] == [None, None]
+    assert "loss" not in capsys.readouterr().err

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from distrec import storage
-from distrec.config import Config, ConfigSource, load_config
+from distrec.config import Config, ConfigSource
 from distrec.data.sources import find_sources
 from distrec.embeddings.choice import require_torchrec
 from distrec.errors import InputError
@@ -16,8 +16,10 @@ from distrec.progress import Progress
 from distrec.runtime.choice import check_output_outlives_job, start_runtime
 from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults
+from distrec.training.handing_over import verify_earlier
 from distrec.training.memory_plan import MemoryPlan
 from distrec.workflows.curves import require_mlflow
+from distrec.workflows.frames import load_with_rows
 from distrec.workflows.run_folder import RunFolder
 
 
@@ -26,10 +28,16 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
 
     Training would start if the report has no `problems`. Only a config that is not valid raises.
     """
-    given = checked = load_config(config, (*overrides, "tune="))
-    problems, report = Problems(), Report()
+    with storage.temporary_folder() as folder:
+        return _check(load_with_rows(config, (*overrides, "tune="), folder), overwrite)
+
+
+def _check(given: Config, overwrite: bool) -> Report:
+    checked, problems, report = given, Problems(), Report()
     with problems.noting():
         checked = continuing(checked)
+        if checked.train.warm_start:
+            verify_earlier(checked.train.warm_start)
     with problems.noting():
         checked = with_model_defaults(checked)
     for requirement in (_require_workers, require_mlflow, _require_writable_output):
@@ -41,7 +49,7 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
         problems.noting,
     )
     with problems.noting():
-        folder = RunFolder(checked, sources, storage.Claim())
+        folder = RunFolder(checked, sources, storage.Claim(), given)
         if not problems.messages and storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
             report.notes.append(f"This run is already done, in {checked.output}.")
     with problems.noting():

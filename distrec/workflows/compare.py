@@ -1,7 +1,6 @@
 """Two runs on the same labelled rows: the gate before a new model replaces an old one."""
 
 import math
-import tempfile
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -17,20 +16,23 @@ from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.evaluation.verdict import judge
 from distrec.inference.bundle import load
+from distrec.inference.trained import TrainedModel
 from distrec.progress import show_progress
 from distrec.workflows.compare_rankings import sum_rankings
 from distrec.workflows.compare_rows import sum_rows
 from distrec.workflows.evaluate import has_learnt, refuse_exclusions
-from distrec.workflows.predict import files_to_score
+from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.predict import files_to_score, hidden_in
 from distrec.workflows.recommend import Paths, files_with
 
 TOLERANCE = 0.002
 
 
+@taking_rows("data", "exclude")
 def compare(
     run: storage.PathLike,
     other_run: storage.PathLike,
-    data: storage.PathLike,
+    data: Rows,
     absent: Collection[str] = (),
     quiet: bool = False,
     *,
@@ -57,34 +59,34 @@ def compare(
     for model, rival in ((models[1], config), (models[0], other)):
         own = [name for name in absent if name in model.config.features or name not in rival.features]
         files = files_to_score(model, data, own, dialect)
+    files = hidden_in(files, absent)  # Also those that only the other run has.
     require_columns(files, target_columns(config))
-    with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
+    with show_progress(quiet) as progress, storage.temporary_folder() as folder:
         if _weighing(config) != _weighing(other):
             progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
         # A config that names both runs' columns, only for reading them.
-        both = config.model_copy(
-            update={"context": Context(features=other.features | config.context.features)}
+        context = Context(features=other.features | config.context.features)
+        survey = Survey(
+            config.model_copy(update={"context": context}), {"test": files}, folder, map_in_threads, progress
         )
-        survey = Survey(both, {"test": files}, folder, map_in_threads, progress)
-        # Each run reads the rows in its own way.
-        surveys = [
-            replace(
-                survey,
-                config=model.config.model_copy(update={"data": config.data}),
-                folder=f"{folder}/{place}",
-            )
-            for place, model in enumerate(models)
-        ]
-        for model, rows in zip(models, surveys, strict=True):
-            if has_learnt(model, rows):
-                raise InputError(
-                    f"These rows repeat those of the data.train of {model.folder}, and would flatter it. "
-                    "Give rows that neither run was trained on."
-                )
+        surveys = [_unlearnt_rows(model, survey, f"{folder}/{place}") for place, model in enumerate(models)]
         if config.task == "ranking":
             seen = files_with(config, exclude, id_columns(config), dialect)
             return judge(sum_rankings(models, surveys, seen), tolerance)
         return judge(sum_rows(models, survey), tolerance)
+
+
+def _unlearnt_rows(model: TrainedModel, survey: Survey, folder: str) -> Survey:
+    """The surveyed rows, with the features of one of the runs."""
+    survey = replace(
+        survey, config=model.config.model_copy(update={"data": survey.config.data}), folder=folder
+    )
+    if has_learnt(model, survey):
+        raise InputError(
+            f"These rows repeat those of the data.train of {model.folder}, and would flatter it. "
+            "Give rows that neither run was trained on."
+        )
+    return survey
 
 
 def _check_comparable(config: Config, other: Config) -> None:

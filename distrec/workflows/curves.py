@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +23,7 @@ def tensorboard(folder: str) -> Iterator[Sink]:
     from tensorboardX.summary import scalar
 
     target, last_step = f"{folder}/events.out.tfevents.{time.time():.6f}", None
-    with tempfile.TemporaryDirectory(prefix="distrec-") as scratch:
+    with storage.temporary_folder() as scratch:
         records = RecordWriter(f"{scratch}/events")
 
         def add(step: int, points: dict[str, float]) -> None:

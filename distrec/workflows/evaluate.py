@@ -1,6 +1,5 @@
 """A trained model's metrics on labelled files."""
 
-import tempfile
 from collections.abc import Collection
 
 import numpy as np
@@ -31,13 +30,15 @@ from distrec.inference.request import Request
 from distrec.inference.trained import TrainedModel, reading_bundle
 from distrec.progress import Progress, show_progress
 from distrec.workers import Workers
+from distrec.workflows.frames import Rows, taking_rows
 from distrec.workflows.predict import files_to_score
 from distrec.workflows.recommend import Paths, files_with, rows_of
 
 
+@taking_rows("data", "exclude")
 def evaluate(
     run: storage.PathLike,
-    data: storage.PathLike,
+    data: Rows,
     absent: Collection[str] = (),
     quiet: bool = False,
     *,
@@ -58,7 +59,7 @@ def evaluate(
     config, files = model.config, files_to_score(model, data, absent, dialect)
     require_columns(files, target_columns(config))
     refuse_exclusions(config, exclude)
-    with show_progress(quiet) as progress, tempfile.TemporaryDirectory(prefix="distrec-") as folder:
+    with show_progress(quiet) as progress, storage.temporary_folder() as folder:
         survey = Survey(config, {"test": files}, folder, map_in_threads, progress)
         if has_learnt(model, survey):
             progress.note(

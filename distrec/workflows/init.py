@@ -4,25 +4,27 @@ from distrec.config import load_config
 from distrec.data.dialect import Dialect
 from distrec.errors import InputError
 from distrec.inspection.drafting import Drafter
-from distrec.storage import PathLike
+from distrec.workflows.frames import Rows, taking_rows
 
 
+@taking_rows("data", "user_table", "item_table")
 def init(
-    data: PathLike,
+    data: Rows,
     *,
     user: str | None = None,
     item: str | None = None,
     label: str | None = None,
-    user_table: PathLike | None = None,
-    item_table: PathLike | None = None,
+    user_table: Rows | None = None,
+    item_table: Rows | None = None,
     separator: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     quoted: bool | str | None = None,
 ) -> str:
-    """A commented YAML config for a file, folder or glob. With no label, the task is ranking.
+    """A commented YAML config for a file, folder, glob or data frame. With no label, the task is ranking.
 
-    Ranking needs both IDs. Clicks and ratings can do with one or none.
+    Ranking needs both IDs. Clicks and ratings can do with one or none. A data frame is called by its argument's
+    name, such as `data.parquet`: save it as that, or put it in that place of the loaded config.
     """
     if not (label or (user and item)):
         raise InputError("Give --label for clicks or ratings, or both --user and --item for ranking.")

@@ -21,6 +21,7 @@ from distrec.inference.threads import score_in_threads
 from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
 from distrec.runtime.choice import check_output_outlives_job, start_tasks
+from distrec.workflows.frames import Rows, taking_rows
 
 MOST_FEATURES_NAMED = 5
 ROWS_PER_TASK = 1 << 18
@@ -31,9 +32,10 @@ Scored = tuple[pa.Table, dict[str, int]]
 """Rows with their scores, and how often each ID or feature was new or missing."""
 
 
+@taking_rows("rows")
 def predict(
     run: storage.PathLike,
-    rows: storage.PathLike,
+    rows: Rows,
     output: storage.PathLike,
     keep: Sequence[str] = (),
     absent: Collection[str] = (),

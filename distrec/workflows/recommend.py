@@ -21,10 +21,12 @@ from distrec.inference.tables import described_by
 from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
 from distrec.runtime.choice import check_output_outlives_job, start_tasks
+from distrec.workflows.frames import Rows, taking_rows
 
-Paths = storage.PathLike | Sequence[storage.PathLike]
+Paths = Rows | Sequence[Rows]
 
 
+@taking_rows("users", "exclude", "history", "items")
 def recommend(
     run: storage.PathLike,
     output: storage.PathLike,

@@ -35,6 +35,7 @@ from distrec.training.run_files import (
     remove_own,
     replace_own,
 )
+from distrec.workflows.frames import INPUT_FILES, INPUTS
 from distrec.workflows.run_record import MARK, RECORD, SHAPING, Inputs, Record, changed_since, digest
 
 CURVES = "tensorboard"
@@ -207,6 +208,7 @@ class RunFolder:
         storage.write_json(f"{self.path}/metrics.json", metrics)
         self._remove_checkpoints()
         storage.clear_abandoned(self.path)
+        self._remove_unused_inputs()
         for name in storage.names_in(f"{self.path}/_prepared"):
             if name != self._shards_name and re.fullmatch("[0-9a-f]{16}", name):
                 remove_own(f"{self.path}/_prepared/{name}", SHARD_FILES)
@@ -230,6 +232,11 @@ class RunFolder:
     def _remove_checkpoints(self) -> None:
         storage.remove(f"{self.checkpoints}/{LATEST}")
         remove_own(self.checkpoints, CHECKPOINT_FILES)
+
+    def _remove_unused_inputs(self) -> None:
+        folder, used = f"{self.path}/{INPUTS}", {file.path for file in self._inputs.sources.files}
+        stored = {f"{folder}/{name}" for name in own_and_other_files(folder, INPUT_FILES)[0]}
+        storage.remove_files(sorted(stored - used))
 
     def _has_checkpoint(self) -> bool:
         return bool({LATEST, TRIALS} & set(storage.names_in(self.checkpoints)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distrec import storage
-from distrec.config import Config, ConfigSource, load_config
+from distrec.config import Config, ConfigSource
 from distrec.data.prepare import prepare
 from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, Stopwatch, show_progress
@@ -18,6 +18,7 @@ from distrec.training.job import Job
 from distrec.training.loop import curve_points
 from distrec.workflows.curves import require_mlflow
 from distrec.workflows.evaluate import earlier_figures
+from distrec.workflows.frames import load_with_rows
 from distrec.workflows.run_folder import RunFolder
 from distrec.workflows.timing import STARTING, time_spent
 from distrec.workflows.watching import watching
@@ -43,9 +44,10 @@ def train(
 ) -> dict[str, Any]:
     """Train a model into the config's `output`, and return what is written to its metrics.json.
 
-    `config` is a YAML file's path or a mapping, and each override is `key=value`.
+    `config` is a YAML file's path or a mapping, and each override is `key=value`. In a mapping, a data frame
+    or an Arrow table can take the place of any path to rows.
     """
-    return carry_out(load_config(config, (*overrides, "tune=")), overwrite, quiet)
+    return carry_out(load_with_rows(config, (*overrides, "tune=")), overwrite, quiet)
 
 
 def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None = None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from distrec import storage
-from distrec.config import Cluster, Config, ConfigSource, Tune, load_config, to_yaml, with_settings
+from distrec.config import Cluster, Config, ConfigSource, Tune, to_yaml, with_settings
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import Sources, find_sources
@@ -21,6 +21,7 @@ from distrec.training.memory_plan import MemoryPlan
 from distrec.tuning import report
 from distrec.tuning.ledger import Ledger, Trial, trial_folder
 from distrec.tuning.space import check_space
+from distrec.workflows.frames import load_with_rows
 from distrec.workflows.run_folder import shaping_digest
 from distrec.workflows.train import Choice, carry_out
 
@@ -29,7 +30,7 @@ def tune(
     config: ConfigSource, *overrides: str, overwrite: bool = False, quiet: bool = False
 ) -> dict[str, Any]:
     """Search settings on validation rows. Returns the winner's metrics, with the sweep's under `tune`."""
-    given = load_config(config, overrides)
+    given = load_with_rows(config, overrides)
     given = given if given.tune else given.model_copy(update={"tune": Tune()})
     given = continuing(given)
     check_space(given)

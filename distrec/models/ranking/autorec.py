@@ -27,7 +27,7 @@ class Columns(Network):
         self.add_source(shape.pairs(unit_length=False), self.width, self.width)
         self.bias = nn.Parameter(torch.zeros(self.width))
 
-    def place(self, feed: Feed) -> torch.Tensor:
+    def suggest(self, feed: Feed) -> torch.Tensor:
         return nn.functional.pad(self.encode(feed) * self.width**-0.5, (0, 1), value=1.0)
 
     def encode(self, feed: Feed) -> torch.Tensor:
