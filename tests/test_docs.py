@@ -77,7 +77,8 @@ def test_the_examples_run_as_written(tmp_path, monkeypatch, capsys):
                 Path(target).write_text(printed.out)
             ran.add(arguments[0])
     assert ran == set(COMMANDS) - {"tune", "dataset", "generate"}
-    names = {"rows": pq.read_table("new_rows.parquet")}
+    names = {"rows": pq.read_table("new_rows.parquet"), "later_log": pq.read_table("later_rows.parquet")}
+    names["log"] = pq.read_table("logs/dt=2027-01-01").to_pandas()
     for code in blocks(ROOT / "docs/scoring.md", "python"):
         exec(code, names)
     assert len(names["scores"]) == len(names["rows"])

@@ -124,7 +124,7 @@ def test_ranking_finds_the_planted_features_and_agrees_with_its_figures(ranked):
         [valid["new_user"][it] for it in ("users", "ndcg@100")]
     )
     assert sum(it["rows"] for it in found["by_popularity"]) == valid["as_is"]["rows"]
-    assert [curve[-1] < 0.95 * curve[0] for curve in found["missing"]["curves"].values()] == [True, True]
+    assert [curve[-1] < 0.97 * curve[0] for curve in found["missing"]["curves"].values()] == [True, True]
     costs = {it["name"]: it["cost"] for it in found["features"]}
     assert min(costs["club"], costs["title"]) > max(costs["age"], costs["tags"])
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import distrec
-from distrec import InputError
+from distrec import InputError, storage
 from distrec.config import Feature
 from distrec.features.columns import as_categories, as_numbers
 from distrec.features.keys import MISSING
@@ -58,6 +58,7 @@ def test_a_model_from_before_text_was_normalised_finds_its_values_and_so_does_it
     manifest = json.loads((old / "model/model.json").read_text())
     del manifest["config"]["user"]["features"]["city"]["normalize"]
     (old / "model/model.json").write_text(json.dumps(manifest | {"stamp": "older"}))
+    storage.seal(str(old / "model"))
     assert distrec.load(old).predict(first) == pytest.approx(expected)
     warm = train(tmp_path / "new", second, {"city": "category"}, f"train.warm_start={old}")
     assert "city" not in warm["warm_start"]["added"]

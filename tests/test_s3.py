@@ -75,7 +75,7 @@ def test_a_warm_start_on_s3_equals_one_on_disk(local, bucket, tmp_path):
             "data.valid=none",
             f"output={first}-next",
         )
-        assert distrec.train(config, *warm, quiet=True)["warm_start"]["carried_rows"] == 600
+        assert distrec.train(config, *warm, quiet=True)["warm_start"]["earlier_rows"] == 6000
         scores.append(distrec.load(f"{first}-next").predict(pq.read_table(local["data"]["test"])))
     assert scores[0].tolist() == scores[1].tolist()
 

@@ -2,7 +2,7 @@ import json
 import tracemalloc
 from pathlib import Path
 
-import pyarrow as pa
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from logs import make_rows, settings_for, write_log
@@ -101,11 +101,11 @@ def test_ratings_stay_within_the_labels_range_and_recommend_still_orders_them(tm
     scores = model.predict(rows)
     assert (scores.min(), scores.max()) == (1, 5) and metrics["test"]["as_is"]["rmse"] < 1
 
-    top = model.recommend(k=20).to_pandas()
-    unbounded = model.scorer.unbounded_score(
-        model.encode(model.catalogues["item"].completed(pa.table(top))).inputs
-    )
-    assert top.score.max() == 5 < unbounded.max()
+    top = model.recommend(k=20).slice(0, 3000)
+    stored = model.catalogues["user"].completed(model.catalogues["item"].completed(top))
+    unbounded = model.scorer.unbounded_score(model.encode(stored).inputs).reshape(-1, 20)
+    assert top["score"].to_numpy().max() == 5 < unbounded[:, 1].max()
+    assert (np.diff(unbounded) < 1e-5).all()
 
 
 def test_the_most_epochs_cost_no_memory(tmp_path):

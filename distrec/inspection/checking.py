@@ -27,7 +27,7 @@ from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
 from distrec.inspection.placeholders import find_placeholders
 from distrec.inspection.problems import Problems
-from distrec.inspection.rehearsal import Part, rehearse, scan, together
+from distrec.inspection.rehearsal import Part, rehearse, scan
 from distrec.inspection.report import Report
 from distrec.inspection.responses import find_responses
 from distrec.inspection.sample import Sample, draw_sample
@@ -59,7 +59,7 @@ class Checker:
         if not self.problems.messages:  # A file that is in two parts has been named already.
             with self.problems.noting():
                 refuse_repeats(sources, sources.learnt(), scans)
-        parts = rehearse(config, samples, self.side_tables, scans["train"].copies())
+        parts, uncut = rehearse(config, samples, self.side_tables, scans["train"].copies())
         rows, before = parts["train"], None
         whole = samples["train"].is_whole and len(rows) == rows.total
         if sources.earlier:
@@ -76,9 +76,9 @@ class Checker:
         self._warn_of_random_cut()
         forecast = Forecast.of(config, rows, self.side_tables, before, sources.learns)
         size = replace(forecast.size, earlier_rows=sources.earlier.lineage.rows if sources.earlier else 0)
-        cut = [part for name, part in parts.items() if name not in samples and len(part)]
-        if cut and config.train.refit:  # The defaults follow from the training part, and the tables from all.
-            forecast = Forecast.of(config, together([rows, *cut]), self.side_tables, before, sources.learns)
+        if config.train.refit and uncut.total > rows.total:
+            # The defaults follow from the training part, and the tables from all the rows.
+            forecast = Forecast.of(config, uncut, self.side_tables, before, sources.learns)
         forecast = replace(forecast, size=size)
         self.report.tables["Columns"] = figures.column_rows(config, rows, forecast)
         if config.task != "ranking":

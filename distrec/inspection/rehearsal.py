@@ -47,7 +47,8 @@ def scan(config: Config, part: str, sample: Sample) -> Scan:
 
 def rehearse(
     config: Config, samples: dict[str, Sample], side_tables: dict[str, SideTable], copies: Copies | None
-) -> dict[str, Part]:
+) -> tuple[dict[str, Part], Part]:
+    """The parts, and all the rows that a refit ends with."""
     parts = {name: _read(config, it, side_tables, name in LEARNT_SOURCES) for name, it in samples.items()}
     whole, sample = parts["train"], samples["train"]
     cut_rows = HighestRanks(config.data, whole.total).rows_each
@@ -63,11 +64,11 @@ def rehearse(
         total = whole.total - cut_rows * len(highest.parts) if name == "train" else cut_rows
         parts[name] = whole.take(rows, len(rows) if sample.is_whole else total)
     if "carried" in parts and len(parts["train"]):
-        parts["train"] = together([parts["train"], parts["carried"]])
-    return {name: parts[name] for name in ("train", "valid", "test") if name in parts}
+        parts["train"], whole = (_together([rows, parts["carried"]]) for rows in (parts["train"], whole))
+    return {name: parts[name] for name in ("train", "valid", "test") if name in parts}, whole
 
 
-def together(parts: list[Part]) -> Part:
+def _together(parts: list[Part]) -> Part:
     """Each is thinned to the same share of its rows, so that together they are a fair sample."""
     share = min(len(it) / it.total for it in parts)
     counts = [min(max(round(share * it.total), 1), len(it)) for it in parts]

@@ -62,6 +62,8 @@ def own_and_other_files(folder: str, pattern: str) -> tuple[list[str], list[str]
 def remove_own(folder: str, pattern: str) -> None:
     """Delete what distrec wrote in a folder, and the folder too if that leaves it empty."""
     own, others = own_and_other_files(folder, pattern)
+    if not (others or storage.is_local(folder)):
+        return storage.remove(folder)
     # A list goes last, so that a kill leaves none of its files behind as the user's.
     seals = [name for name in own if name.rpartition("/")[2] == storage.CHECKSUMS]
     for names in (set(own).difference(seals), seals):
@@ -70,8 +72,6 @@ def remove_own(folder: str, pattern: str) -> None:
         for inner, _, _ in os.walk(folder, topdown=False):
             with suppress(OSError):  # This fails unless it is empty.
                 os.rmdir(inner)
-    elif not others:
-        storage.remove(folder)
 
 
 def replace_own(source: str, target: str, pattern: str, last: str) -> None:

@@ -23,8 +23,8 @@ def init(
 ) -> str:
     """A commented YAML config for a file, folder, glob or data frame. With no label, the task is ranking.
 
-    Ranking needs both IDs. Clicks and ratings can do with one or none. A data frame is called by its argument's
-    name, such as `data.parquet`: save it as that, or put it in that place of the loaded config.
+    Ranking needs both IDs. Clicks and ratings can do with one or none. The draft names a data frame after its
+    argument, as in `data.parquet`: save it as that, or put it in that place of the loaded config.
     """
     if not (label or (user and item)):
         raise InputError("Give --label for clicks or ratings, or both --user and --item for ranking.")
