@@ -18,7 +18,7 @@ METRICS = {"click": "auc", "rating": "rmse", "ranking": "map@100"}
 
 
 def measure(folder: Path, seed: int, metric: str) -> list[float]:
-    """The three figures, and the seconds without and with the refit."""
+    """The three figures, and the time that the refit took for each second of the rest of its run."""
     together = (f"data.train=[{folder}/train.parquet, {folder}/valid.parquet]", f"train.seed={seed}")
 
     def run(*overrides: str) -> tuple[float, float, dict]:
@@ -34,8 +34,9 @@ def measure(folder: Path, seed: int, metric: str) -> list[float]:
                 metrics,
             )
 
-    plain, plain_seconds, metrics = run("data.valid=", "data.test=", "train.refit=false")
-    refitted, seconds, _ = run("data.valid=", "data.test=")
+    plain, _, metrics = run("data.valid=", "data.test=", "train.refit=false")
+    refitted, seconds, with_refit = run("data.valid=", "data.test=")
+    added = with_refit["time"]["refit"] + with_refit["time"]["preparing"]["Preparing the refit"]
     chosen = [
         f"model.{key}={metrics['train'][key]}"
         for key in ("popularity", "new_item_scale")
@@ -44,7 +45,7 @@ def measure(folder: Path, seed: int, metric: str) -> list[float]:
     whole = run(
         "data.valid=none", "data.test=none", f"train.epochs={metrics['train']['best_epoch']}", *chosen
     )[0]
-    return [plain, refitted, whole, plain_seconds, seconds]
+    return [plain, refitted, whole, added / (seconds - added)]
 
 
 def main() -> None:
@@ -60,9 +61,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as output:  # The first run would pay for the imports.
             distrec.train(folder / "config.yaml", "train.epochs=1", f"output={output}", quiet=True)
         runs = [measure(folder, seed, metric) for seed in range(arguments.seeds)]
-        *figures, plain_seconds, seconds = map(mean, zip(*runs, strict=True))
+        *figures, added = map(mean, zip(*runs, strict=True))
         cells = " | ".join(f"{figure:.4f}" for figure in figures)
-        print(f"| `{folder.name}` | {metric} | {cells} | {seconds / plain_seconds - 1:.0%} |", flush=True)
+        print(f"| `{folder.name}` | {metric} | {cells} | {added:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

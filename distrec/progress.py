@@ -53,6 +53,23 @@ class Relay(Progress):
         self.shown.note(text)
 
 
+class OneStage(Relay):
+    """Gives one name to all the stages of some work."""
+
+    def __init__(self, shown: Progress, name: str) -> None:
+        super().__init__(shown)
+        self._name = name
+
+    def stage(self, name: str, total: int) -> None:
+        super().stage(self._name, total)
+
+    def note(self, text: str) -> None:
+        super().note(f"{self._name}. {text}")
+
+    def asked_to_stop(self) -> bool:
+        return self.shown.asked_to_stop()
+
+
 class Stopwatch(Relay):
     """Times each stage, from its beginning to that of the next."""
 

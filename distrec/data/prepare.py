@@ -24,8 +24,9 @@ from distrec.errors import InputError
 from distrec.features.columns import Column
 from distrec.features.encoder import load_encoder
 from distrec.features.values import SideTable
-from distrec.progress import Progress
+from distrec.progress import OneStage, Progress
 
+PREPARING_REFIT = "Preparing the refit"
 SideTables = dict[str, SideTable]
 SideIds = dict[str, list[Column]]
 Unfinished = tuple[Prepared, dict[int, np.ndarray]]
@@ -56,6 +57,7 @@ def _prepare_pairs(
     if config.train.refit and any(directory.pairs[part] for part in directory.cut_parts):
         # Factors are solved from all of an entity's pairs at once, so the refit has them all.
         whole = survey.uncut(f"{survey.folder}/{REFIT}")
+        whole.progress = OneStage(survey.progress, PREPARING_REFIT)
         all_pairs = write_directory(whole, side_tables, side_ids)
         grown = fit_on_entities(config, all_pairs, side_tables, encoder)
         refit = Prepared(whole.folder, grown.layout, {}, Labels(), all_pairs)
@@ -110,7 +112,8 @@ def _prepare_refit(
     sources = replace(
         sources, parts={"carried": find_files([held_out], config.data)}, earlier=prepared.as_earlier()
     )
-    survey = Survey(config, sources.parts, f"{prepared.folder}/{REFIT}", survey.task_map, survey.progress)
+    progress = OneStage(survey.progress, PREPARING_REFIT)
+    survey = Survey(config, sources.parts, f"{prepared.folder}/{REFIT}", survey.task_map, progress)
     fitted = fit_on_rows(survey, side_tables, sources.earlier)
     written = write_shards(survey, fitted.encoder, fitted.fold_sums)
     if not written.labels.weight:

@@ -118,9 +118,9 @@ def remove(path: str) -> None:
     if not is_local(path):  # One by one, because `rm` would read brackets and stars in a name as a pattern.
         found = disk.find(path, withdirs=True, detail=True)
         remove_files([f"s3://{name}" for name in found if found[name]["type"] == "file"])
-        for name in sorted(found, reverse=True):  # Some servers keep a folder that has become empty.
-            if found[name]["type"] != "file":
-                disk.rm_file(f"{name.rstrip('/')}/")
+        folders = [name for name in found if found[name]["type"] != "file"] if found else [path]
+        for name in sorted(folders, reverse=True):  # Some servers keep a folder that has become empty.
+            disk.rm_file(f"{name.rstrip('/')}/")
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):

@@ -9,13 +9,13 @@ import torch
 from distrec.allocator import keep_freed_memory
 from distrec.config import with_settings
 from distrec.data.tasks import TaskMap
-from distrec.progress import Progress
+from distrec.progress import OneStage, Progress
 from distrec.training.gradient_loop import GradientLoop
 from distrec.training.job import Job
 from distrec.training.memory_plan import GB, MemoryPlan
 from distrec.training.ranking.alternating_loop import AlternatingLoop
 from distrec.training.ranking.refit import RefitLoop
-from distrec.training.refit import REFITTING, RefitProgress, refit_job
+from distrec.training.refit import REFITTING, refit_job
 from distrec.training.state import Position
 from distrec.workers import Workers
 
@@ -36,7 +36,7 @@ def fit(job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> di
     if job.prepared.refit and not job.trial:
         del loop  # The refit's tables take the place of these.
         gc.collect()
-        metrics["refit"] = _refit(job, position, metrics, workers, task_map, RefitProgress(progress))
+        metrics["refit"] = _refit(job, position, metrics, workers, task_map, OneStage(progress, REFITTING))
     return metrics
 
 

@@ -5,13 +5,12 @@ from dataclasses import replace
 from distrec.config import with_settings
 from distrec.data.handover import Lineage
 from distrec.data.prepared import REFIT
-from distrec.progress import Relay
 from distrec.training.checkpoints import latest_position
 from distrec.training.job import Job
 from distrec.training.state import Position
 
 REFITTING = "Refitting"
-"""The name of its stage."""
+"""The name of its one stage. It draws no curves, whose steps would start again."""
 
 
 def refit_job(job: Job, position: Position) -> Job:
@@ -43,16 +42,3 @@ def trained_lineage(job: Job, position: Position) -> Lineage:
     before, steps = job.prepared.earlier, -(-rows // job.config.train.batch_size)
     total = (before.lineage.steps if before else 0) + position.best_epoch * steps
     return replace(lineage, steps=total, rows_per_step=rows / steps)
-
-
-class RefitProgress(Relay):
-    """The refit is one stage. It draws no curves, whose steps would start again."""
-
-    def stage(self, name: str, total: int) -> None:
-        super().stage(REFITTING, total)
-
-    def note(self, text: str) -> None:
-        super().note(f"{REFITTING}. {text}")
-
-    def asked_to_stop(self) -> bool:
-        return self.shown.asked_to_stop()

@@ -199,6 +199,7 @@ class RunFolder:
             replace_own(f"{staged}/{HANDOVER}", f"{self.path}/{HANDOVER}", HANDOVER_FILES, storage.CHECKSUMS)
         else:
             remove_own(f"{self.path}/{HANDOVER}", HANDOVER_FILES)
+        storage.remove(staged)
         if curves != self.curves:
             remove_own(self.curves, CURVE_FILES)
             for name in own_and_other_files(curves, CURVE_FILES)[0]:
