@@ -1,7 +1,10 @@
 """Rows that come twice, within a log or in other files, never flatter a figure."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from feeds import feed, feed_config
 from hypothesis import given
@@ -12,6 +15,7 @@ from distrec import InputError
 from distrec.config import load_config
 from distrec.data.fingerprints import Sketch
 from distrec.data.learnt import repeats
+from distrec.data.scan import Scan
 from distrec.hashing import random_bits
 
 QUICK = "train.epochs=1"
@@ -127,3 +131,50 @@ def test_held_out_pairs_that_are_all_repeats_are_said(tmp_path, capsys):
     rows = pd.concat([first, first[:250].assign(time=first.time[:250] + 10**6)])
     distrec.train(feed_config(tmp_path, rows), "task=ranking", "model.name=als", QUICK)
     assert "test pairs repeat earlier ones" in capsys.readouterr().err
+
+
+def _shown_until_clicked(random):
+    first = coin_tosses(6000, 1, 5000, 3000).assign(click=random.random(6000) < 0.1)
+    again = first[~first.click][:1000].assign(click=random.random(1000) < 0.02)
+    return first, pd.concat([again, coin_tosses(1500, 2, 5000, 3000).assign(click=random.random(1500) < 0.1)])
+
+
+def _steady_ratings(random, digits):
+    user, item = np.divmod(np.arange(3000), 50)
+    grid = pd.DataFrame({"user": user, "item": item, "click": 3 + np.sin(user) + np.cos(item)})
+    return [grid.assign(click=(grid.click + random.normal(0, 0.4, 3000)).round(digits)) for _ in range(2)]
+
+
+def _two_shops_by_day(random):
+    day, item = np.divmod(np.arange(3000), 500)
+    return [pd.DataFrame({"item": item, "day": day, "click": random.random(3000) < 0.3}) for _ in range(2)]
+
+
+def _a_corner_and_the_whole(random):
+    logs = coin_tosses(3000, 1, 8, 8), coin_tosses(20_000, 2, 300, 300)
+    return [rows.assign(click=(rows.user + rows.item) % 2) for rows in logs]
+
+
+HONEST = {
+    "shown until clicked": _shown_until_clicked,
+    "steady stars": partial(_steady_ratings, digits=0),
+    "steady watch times": partial(_steady_ratings, digits=9),
+    "two shops by day": _two_shops_by_day,
+    "a corner and the whole": _a_corner_and_the_whole,
+}
+
+
+@pytest.mark.parametrize("case", HONEST)
+def test_new_rows_with_the_same_ids_are_no_copies(case):
+    first, second = HONEST[case](np.random.default_rng(0))
+    data = {"train": "x", "label": "click", "time": "day" if "day" in first else None}
+    ids = {side: {"id": side} for side in ("user", "item") if side in first}
+    config = load_config({"task": "rating", "data": data, **ids, "output": "o"})
+
+    def sketched(rows):
+        scan = Scan(config, "train", len(rows))
+        scan.add(pa.table(rows.astype({"click": float})), np.arange(len(rows)))
+        return scan.sketches
+
+    assert not repeats(config, sketched(first), sketched(second))
+    assert repeats(config, sketched(first), sketched(first.round(3)))

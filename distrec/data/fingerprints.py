@@ -15,6 +15,8 @@ SKETCH_ROWS = 1 << 15
 _HIGHEST = 2**64 - 1
 # A sketch is judged only on this many shared rows, or on this many that chance would have left out.
 _FEWEST_SHARED, _FEWEST_EXPECTED = 3, 20
+# Labels are the same within this share of a deviation. Copies' differ at most this share as often as others'.
+_ROUNDING, _DIFFERING_COPIES = 0.02, 1 / 3
 
 
 def fingerprint_columns(config: Config, timed: bool) -> list[str]:
@@ -92,10 +94,18 @@ class Sketch:
     def agrees_with(self, other: "Sketch") -> bool:
         """Whether the rows that the two share have the same labels far more often than any two rows."""
         _, here, there = np.intersect1d(self.hashes, other.hashes, True, return_indices=True)
-        if (unchanged := self.counts[here] == other.counts[there]).any():
-            here, there = here[unchanged], there[unchanged]
-        gaps = self.sums[1, here] / self.counts[here] - other.sums[1, there] / other.counts[there]
-        return bool(len(gaps)) and bool((gaps**2 * other.counts[there]).mean() <= self._variance / 2 + 1e-12)
+        first, second = self.sums[1, here] / self.counts[here], other.sums[1, there] / other.counts[there]
+        counts = other.counts[there]
+        if (unchanged := self.counts[here] == counts).any():
+            first, second, counts = first[unchanged], second[unchanged], counts[unchanged]
+            # New labels can be close to the earlier ones, or nearly all zero. Only copies are the same.
+            rounding = _ROUNDING * self._variance**0.5 + 1e-9
+            differing, by_chance = (
+                np.count_nonzero(np.abs(first - paired) > rounding) for paired in (second, np.roll(second, 1))
+            )
+            if differing > _DIFFERING_COPIES * by_chance:
+                return False
+        return bool(len(counts) and ((first - second) ** 2 * counts).mean() <= self._variance / 2 + 1e-12)
 
     @property
     def _variance(self) -> float:
@@ -119,7 +129,8 @@ class Sketch:
         own[np.searchsorted(both.hashes, self.hashes)] = self.counts
         others_share = other.counts.sum() / both.counts.sum()
         expected = bdtr((both.counts - 1) // 2, both.counts.astype(np.int64), others_share).sum()
-        return bool(expected >= _FEWEST_EXPECTED and np.count_nonzero(2 * own > both.counts) < expected / 20)
+        fewer = np.count_nonzero(2 * own > both.counts)
+        return bool(expected >= _FEWEST_EXPECTED and fewer < min(expected, len(self.hashes)) / 20)
 
 
 def _bits(values: Values) -> np.ndarray:

@@ -28,7 +28,10 @@ Sketches = dict[str, Sketch]
 def repeats(config: Config, learnt: Sketches, other: Sketches) -> bool:
     """Whether the other rows are, in good part, the learnt ones."""
     if "timed" in learnt and "timed" in other:
-        return learnt["timed"].overlaps(other["timed"], TOLERATED_WITH_TIMES)
+        first, second = learnt["timed"], other["timed"]
+        # With an ID missing, two visitors' rows can be alike on a day. Their labels tell them apart.
+        both_ids = all(entity.id for entity in config.entities.values())
+        return first.overlaps(second, TOLERATED_WITH_TIMES) and (both_ids or first.agrees_with(second))
     if "untimed" not in learnt:
         return False
     # Ranking leaves repeated pairs out of its figures, so only a whole copy is a mistake there.
