@@ -1,5 +1,6 @@
 """A warm start on a day that was logged wrongly."""
 
+import numpy as np
 import pytest
 from feeds import feed, feed_config
 
@@ -51,3 +52,18 @@ def test_the_earlier_model_is_reported_on_the_new_runs_test_rows(go_on, tmp_path
     expected = distrec.evaluate(metrics["warm_start"]["from"], tmp_path / "tail.parquet", quiet=True)
     assert metrics["warm_start"]["earlier_test"]["as_is"] == pytest.approx(expected["as_is"])
     assert metrics["test"]["as_is"]["rows"] == 300
+
+
+def test_a_mean_near_zero_has_moved_only_by_a_deviation(tmp_path):
+    """Twice nothing is no leap."""
+
+    def train(day, mean, *earlier):
+        values = mean + np.tile([-1.0, 1.0], 5000)
+        config = feed_config(tmp_path, feed(10_000, day, 1).assign(click=values, price=values), f"day{day}")
+        return distrec.train(config, "task=rating", "train.epochs=1", *earlier, quiet=True)
+
+    train(0, 0.05)
+    earlier = f"train.warm_start={tmp_path}/day0"
+    assert "mean" not in [it["share"] for it in train(1, -0.05, earlier)["warm_start"]["drift"]]
+    with pytest.raises(InputError, match="The mean of 'click' has moved"):
+        train(2, 2, earlier)

@@ -1,5 +1,6 @@
 """Noticing that a column is not what it was in the earlier run."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ Shares = dict[str, dict[str, float]]
 """By column: the share of rows where it is `null`, and of its values that are `unknown` to the model."""
 # A mean has moved if it is this many times what it was, or a deviation away; and by several standard errors.
 FACTOR, STANDARD_ERRORS = 2, 4
+# A mean near zero doubles by itself, so the root mean square must change too. It does when clicks are lost.
+FACTOR_OF_SIZE = 1.1
 Means = dict[str, list[float]]
 """By column: its mean, its deviation, and the rows that they are of."""
 
@@ -63,12 +66,16 @@ def find_moves(before: Means, now: Means) -> list[Drift]:
         (old, old_deviation, old_rows), (new, new_deviation, new_rows) = before[name], now[name]
         # A mean that has collapsed has no deviation left, and one that has leapt has too much.
         error = (old_deviation**2 / old_rows + max(old_deviation, new_deviation) ** 2 / new_rows) ** 0.5
-        far = abs(new - old) > old_deviation or not min(old * FACTOR, old / FACTOR) <= new <= max(
-            old * FACTOR, old / FACTOR
-        )
+        sizes = math.hypot(old, old_deviation), math.hypot(new, new_deviation)
+        scaled = _differ_by(FACTOR, old, new) and _differ_by(FACTOR_OF_SIZE, *sizes)
+        far = scaled or abs(new - old) > old_deviation
         if far and abs(new - old) > max(STANDARD_ERRORS * error, 1e-6 * abs(old)):
             found.append(Drift(name, "mean", old, new))
     return found
+
+
+def _differ_by(factor: float, old: float, new: float) -> bool:
+    return not min(old * factor, old / factor) <= new <= max(old * factor, old / factor)
 
 
 def find_drift(before: Shares, now: Shares, rows: int) -> list[Drift]:
