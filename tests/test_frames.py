@@ -33,7 +33,7 @@ def with_rows(output, rows):
 
 
 FORMS = {
-    "frame": lambda rows: rows.assign(unused=[object()] * len(rows)),
+    "frame": lambda rows: rows.assign(unused=[object()] * len(rows), empty=[{}] * len(rows)),
     "table": lambda rows: pa.Table.from_pandas(rows),
     "dicts": lambda rows: rows.to_dict("records"),
     "several": lambda rows: [rows[:700], pa.Table.from_pandas(rows[700:])],

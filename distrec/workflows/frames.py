@@ -101,8 +101,14 @@ def _store_in(folder: str, rows: Rows, name: str) -> str:
 
 def _as_parquet(rows: Rows, name: str, needed: Iterable[str] = ()) -> pa.Buffer:
     table, faults = whole_table(rows)
+    for column in table.schema:  # Parquet holds fewer types than Arrow does.
+        try:
+            pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([column])).close()
+        except pa.ArrowException as error:
+            faults[column.name] = str(error)
     for column in filter(faults.__contains__, needed):
         raise InputError(f"Cannot read the column {column!r} of {name}: {faults[column]}")
+    table = table.select([place for place, column in enumerate(table.column_names) if column not in faults])
     try:
         pq.write_table(table.replace_schema_metadata(), content := pa.BufferOutputStream(), 4 * BATCH_ROWS)
     except pa.ArrowException as error:
