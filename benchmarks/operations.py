@@ -16,7 +16,7 @@ from statistics import median
 
 import pyarrow.parquet as pq
 from memory import run_measured
-from shapes import SHAPES, write_shape
+from shapes import USUAL_SHAPES, write_shape
 from train_speed import peer
 
 import distrec
@@ -82,7 +82,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("sets", type=Path)
-    parser.add_argument("shapes", nargs="*", default=list(SHAPES))
+    parser.add_argument("shapes", nargs="*", default=USUAL_SHAPES)
     parser.add_argument("--no-peers", action="store_true")
     arguments, columns = parser.parse_args(), {}
     for name in arguments.shapes:

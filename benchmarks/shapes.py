@@ -44,6 +44,7 @@ SHAPES = {
     "small": replace(ZHIHU, rows=50_000),
     "zhihu-shaped": ZHIHU,
     "tenfold": replace(ZHIHU, rows=10 * ZHIHU.rows),
+    "hundredfold": replace(ZHIHU, rows=100 * ZHIHU.rows),
     "strings-in-tables": replace(ZHIHU, strings=True, side_tables=True),
     "long-lists": Shape(
         400_000,
@@ -53,6 +54,7 @@ SHAPES = {
     "200-fields": Shape(400_000, *[Side(20_000, [2, 5, 12, 40, 300] * 20)] * 2),
     "millions-of-ids": Shape(3_000_000, Side(8_000_000, [2, 12, 60]), Side(1_000_000, [12, 500, 100_000])),
 }
+USUAL_SHAPES = [name for name in SHAPES if name != "hundredfold"]
 
 
 def skewed(random: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -119,5 +121,5 @@ def write_shape(name: str, sets: Path) -> Path:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or SHAPES:
+    for name in sys.argv[2:] or USUAL_SHAPES:
         print(write_shape(name, Path(sys.argv[1])))

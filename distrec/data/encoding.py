@@ -18,6 +18,7 @@ from distrec.data.shards import Block, Dealing, spill_records, write_shard
 from distrec.data.sources import id_columns, input_columns, target_columns
 from distrec.data.spills import SPILL_BYTES, Spill
 from distrec.data.split import LEARNT_SOURCES, Split
+from distrec.data.sums import KeyedSums
 from distrec.data.survey import Survey
 from distrec.data.tallies import FoldSums
 from distrec.data.targets import read_labels, read_times, read_weights
@@ -71,8 +72,8 @@ def write_shards(
         unknown.update(encoded.unknown)
         for part, spill in encoded.spills:
             spills[part].append(spill)
-        for index, table_rows, counts in encoded.occurrences:
-            occurrences[index][table_rows] += counts
+        for index, counts in encoded.occurrences.items():
+            counts.add_to(occurrences[index][:, None])
 
     shards = [(part, shard) for part in spills for shard in range(dealings[part].shards)]
     shuffle = partial(_write_shard, survey.folder, dict(spills), dealings)
@@ -90,8 +91,8 @@ class _Encoded:
     spills: list[tuple[str, Spill]] = field(default_factory=list)
     """Each with the part that its rows belong to."""
     labels: Labels = field(default_factory=Labels)
-    occurrences: list[tuple[int, np.ndarray, np.ndarray]] = field(default_factory=list)
-    """A large field's index, rows of its table, and how many training rows use each."""
+    occurrences: dict[int, KeyedSums] = field(default_factory=dict)
+    """By a large field's index: how many training rows use each row of its table."""
     unknown: Counter[str] = field(default_factory=Counter)
 
 
@@ -145,6 +146,8 @@ class _Encoding:
                     spill(part)
         for part in list(waiting):
             spill(part)
+        for counts in result.occurrences.values():
+            counts.compact()
         return result
 
     def _records(
@@ -203,9 +206,8 @@ class _Encoding:
         result.labels += Labels.of(records.labels, records.weights)
         for large in layout.fields:
             if large.large:
-                result.occurrences.append(
-                    (large.index, *count_codes(records.codes[:, large.slots], large.size))
-                )
+                table_rows, counts = count_codes(records.codes[:, large.slots], large.size)
+                result.occurrences.setdefault(large.index, KeyedSums()).add(table_rows, counts[:, None])
 
 
 def _write_shard(

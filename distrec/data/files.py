@@ -9,14 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from distrec import storage
 from distrec.config import Data
 from distrec.data.changes import Snapshot
 from distrec.data.dialect import Dialect
 from distrec.data.formats import is_parquet, is_text
 from distrec.data.listing import list_files
+from distrec.data.parquet import open_parquet, row_groups_of
 from distrec.data.parquet_columns import Implied
 from distrec.data.partitions import partitions_of, within
 from distrec.data.table_formats import TableFinder
@@ -141,20 +140,6 @@ def reading_file(file: File) -> Iterator[None]:
         raise
 
 
-def open_parquet(path: str) -> pq.ParquetFile:
-    # As nanoseconds, Spark's INT96 timestamps wrap round after the year 2262.
-    return pq.ParquetFile(
-        path.removeprefix("s3://"),
-        filesystem=storage.filesystem(path),
-        coerce_int96_timestamp_unit="us",
-        page_checksum_verification=True,
-    )
-
-
-def row_groups_of(parquet: pq.ParquetFile) -> tuple[int, ...]:
-    return tuple(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
-
-
 def _is_refusal(error: OSError) -> bool:
     """Of the disk or of S3. Arrow raises OSError for what is wrong inside a file too, but with no number."""
     if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
@@ -172,7 +157,7 @@ def _describe(path: str, info: Info, dialect: Dialect, most_bytes_summed: int) -
             with reading(path, dialect):
                 header = read_header(path, dialect)
             return replace(file, columns=header.names, header=header)
-        with open_parquet(path) as parquet:
+        with open_parquet(path, info["size"]) as parquet:
             schema, row_groups = parquet.schema_arrow, row_groups_of(parquet)
     implied = Implied.by(schema, sum(row_groups))
     columns = (*(name for name in schema.names if name == name.strip()), *implied.names)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
@@ -78,7 +77,7 @@ def fit_on_rows(survey: Survey, side_tables: dict[str, SideTable], earlier: Earl
         tallies = survey.run(
             "Tallying labels", partial(tally_piece, plan, survey.split), survey.learnt_pieces
         )
-        encoder, fold_sums = plan.add_up(encoder, chain.from_iterable(tallies), before)
+        encoder, fold_sums = plan.add_up(encoder, tallies, before)
     by_index = {str(encoder.layout.named(name).index): own for name, own in usage.items()}
     fitted = Fitted(encoder, fold_sums, shares, by_index, means=means, carried_means=carried_means)
     return _following(fitted, before, history) if before else fitted

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distrec import storage
-from distrec.data.files import open_parquet
+from distrec.data.parquet import write_parquet
 from distrec.data.spills import Spill, read_spills, write_spill
 from distrec.features.catalogue import Catalogue
 
@@ -81,8 +81,7 @@ def write_pair_shard(folder: str, spills: list[Spill], times: np.ndarray, shard:
     pairs = Pairs(
         rows["user"][firsts], rows["item"][firsts], rows["part"][firsts].astype(np.int8), weights, ages
     )
-    with storage.open_file(shard_path(folder, shard), "wb") as file:
-        pq.write_table(pa.table(vars(pairs)), file, use_dictionary=False, compression="lz4")
+    write_parquet(shard_path(folder, shard), pa.table(vars(pairs)))
 
     learnt = pairs.interactions("train")
     return PairShard(
@@ -98,5 +97,5 @@ def shard_path(folder: str, shard: int) -> str:
 
 
 def read_pairs(path: str) -> Pairs:
-    with open_parquet(path) as file:
+    with pq.ParquetFile(pa.BufferReader(storage.read_bytes(path))) as file:
         return Pairs(*(column.to_numpy() for column in file.read(use_threads=False).columns))

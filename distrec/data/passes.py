@@ -28,14 +28,21 @@ def check_piece(config: Config, rows_by_part: dict[str, int], item: PartPiece) -
     scan = Scan(config, item[0], rows_by_part[item[0]])
     columns = target_columns(config) + time_columns(config) + fingerprint_columns(config, timed=False)
     list(map_piece(scan.add, item[1], columns, config))
-    return scan
+    return scan.compact()
 
 
-def rank_piece(config: Config, train_rows: int, copies: Copies, item: PartPiece) -> HighestRanks:
-    """Find the rows that will be cut again, now that some are known to be copies."""
+def rank_piece(
+    config: Config, train_rows: int, copies: Copies | None, floor: complex, item: PartPiece
+) -> HighestRanks:
+    """Find the rows that will be cut. None of them ranks below `floor`."""
     highest, columns = HighestRanks(config.data, train_rows), rank_columns(config, copies)
-    for row_ranks in map_piece(partial(ranks, config, copies=copies), item[1], columns, config):
-        highest.add(row_ranks)
+    for row_ranks in map_piece(
+        partial(ranks, config, copies=copies),
+        item[1],
+        columns or target_columns(config) or id_columns(config),
+        config,
+    ):
+        highest.add(row_ranks[row_ranks >= floor])
     return highest
 
 
@@ -90,13 +97,16 @@ def fit_piece(
     return statistics, cut, RowSample.joined(list(map_piece(fit, piece, columns, config)))
 
 
-def tally_piece(plan: RecordPlan, split: Split, item: PartPiece) -> list[Tally]:
+def tally_piece(plan: RecordPlan, split: Split, item: PartPiece) -> Tally:
     """Third pass, for track records: add up the training labels. It reads only a few columns."""
     (source, piece), config = item, split.config
     columns = plan.columns + target_columns(config) + split.columns_from(source)
-    return list(
-        map_piece(lambda *batch: plan.tally(_training_rows(split, source, *batch)[0]), piece, columns, config)
-    )
+    tally = Tally()
+    for rows, _ in map_piece(partial(_training_rows, split, source), piece, columns, config):
+        plan.tally(rows, tally)
+    for cells in tally.cells.values():
+        cells.compact()
+    return tally
 
 
 def _training_rows(

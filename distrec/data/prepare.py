@@ -25,6 +25,7 @@ from distrec.features.columns import Column
 from distrec.features.encoder import load_encoder
 from distrec.features.values import SideTable
 from distrec.progress import OneStage, Progress
+from distrec.threads import usable_cores
 
 PREPARING_REFIT = "Preparing the refit"
 SideTables = dict[str, SideTable]
@@ -33,9 +34,12 @@ Unfinished = tuple[Prepared, dict[int, np.ndarray]]
 """With the origins that `Prepared.finish` takes."""
 
 
-def prepare(config: Config, sources: Sources, folder: str, task_map: TaskMap, progress: Progress) -> Prepared:
+def prepare(
+    config: Config, sources: Sources, folder: str, task_map: TaskMap, progress: Progress, cpus: int = 0
+) -> Prepared:
+    """`cpus` are those of the task map: by default, this machine's."""
     side_tables, side_ids = load_side_tables(config, sources)
-    survey = Survey(config, sources.parts, folder, task_map, progress)
+    survey = Survey(config, sources.parts, folder, task_map, progress, cpus or usable_cores())
     record_learnt(survey, sources)
     prepare_task = _prepare_pairs if config.task == "ranking" else _prepare_rows
     prepared, origins = prepare_task(survey, sources, side_tables, side_ids)
@@ -113,7 +117,9 @@ def _prepare_refit(
         sources, parts={"carried": find_files([held_out], config.data)}, earlier=prepared.as_earlier()
     )
     progress = OneStage(survey.progress, PREPARING_REFIT)
-    survey = Survey(config, sources.parts, f"{prepared.folder}/{REFIT}", survey.task_map, progress)
+    survey = Survey(
+        config, sources.parts, f"{prepared.folder}/{REFIT}", survey.task_map, progress, survey.cpus
+    )
     fitted = fit_on_rows(survey, side_tables, sources.earlier)
     written = write_shards(survey, fitted.encoder, fitted.fold_sums)
     if not written.labels.weight:

@@ -1,6 +1,6 @@
 """A folder of prepared shards, as training and evaluation see it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class Prepared:
         arrays = {str(index): own for index, own in origins.items()}
         storage.write_bytes(f"{self.folder}/origins.safetensors", safetensors.numpy.save(arrays))
         parts = {
-            part: [(block.path.removeprefix(self.folder), block.row_group, block.rows) for block in blocks]
+            part: [(block.path.removeprefix(self.folder), *astuple(block)[1:]) for block in blocks]
             for part, blocks in self.parts.items()
         }
         manifest = {"labels": asdict(self.labels), "changes": self.changes, "parts": parts}
@@ -119,7 +119,7 @@ def open_prepared(folder: str, directory: Directory | None = None) -> Prepared |
         return None
     manifest = storage.read_json(f"{folder}/manifest.json")
     parts = {
-        part: [Block(folder + path, row_group, rows) for path, row_group, rows in blocks]
+        part: [Block(folder + path, *rest) for path, *rest in blocks]
         for part, blocks in manifest["parts"].items()
     }
     if directory is None or storage.exists(f"{folder}/directory"):

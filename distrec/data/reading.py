@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 from distrec import storage
 from distrec.config import Config
 from distrec.data.cells import with_plain_numbers
-from distrec.data.files import File, open_parquet, reading_file, row_groups_of
+from distrec.data.files import File, reading_file
+from distrec.data.parquet import open_parquet, open_row_groups, row_groups_of
 from distrec.data.parquet_columns import Implied
 from distrec.data.text import read_text
 from distrec.features.columns import naming
+from distrec.threads import map_in_threads
 
 BATCH_ROWS, ROWS_BUFFERED = 1 << 15, 1 << 18
 
@@ -54,11 +56,12 @@ def read_file(
 
 def _confirmed(file: File, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """No batch is passed on unless the file is still the one that was listed."""
-    # Once S3 has opened a file, it refuses to go on with another version.
+    # S3 refuses to go on with another version of an open text file, and remote Parquet confirms each fetch.
     local, count = storage.is_local(file.path), 0
+    confirms_itself = bool(file.parquet and not storage.is_local(file.parquet))
     with reading_file(file):
         for count, batch in enumerate(batches, 1):
-            if local or count == 1:
+            if not confirms_itself and (local or count == 1):
                 file.confirm_unchanged()
             yield batch
         if local or not count:
@@ -79,13 +82,30 @@ def _batches(file: File, columns: list[str], config: Config, row_groups: list[in
             yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
     else:
         row = sum(file.row_groups[: row_groups[0]]) if row_groups else 0
-        with open_parquet(file.parquet) as parquet:
-            # Arrow keeps the bytes of all the row groups that it was asked for, so it is asked for a few.
-            starts, wanted = np.cumsum((0, *file.row_groups)), row_groups or range(len(file.row_groups))
-            for _, some in groupby(wanted, key=lambda index: starts[index] // ROWS_BUFFERED):
-                for batch in parquet.iter_batches(size, list(some), stored, use_threads=False):
-                    yield file.implied.columns(batch, columns, row)
-                    row += batch.num_rows
+        for parquet, some in _stretches(file, row_groups or range(len(file.row_groups)), stored):
+            for batch in parquet.iter_batches(size, some, stored, use_threads=False):
+                yield file.implied.columns(batch, columns, row)
+                row += batch.num_rows
+
+
+def _stretches(file: File, row_groups: Iterable[int], columns: list[str]) -> Iterator[tuple[Any, list[int]]]:
+    """Arrow keeps the bytes of all the row groups that it was asked for, so it is asked for a few at once."""
+    path, starts = file.parquet, np.cumsum((0, *file.row_groups))
+    assert path
+    stretches = (
+        list(some) for _, some in groupby(row_groups, key=lambda index: starts[index] // ROWS_BUFFERED)
+    )
+    if storage.is_local(path):
+        with open_parquet(path) as parquet:
+            yield from ((parquet, some) for some in stretches)
+        return
+
+    def fetch(some: list[int]) -> tuple[Any, list[int]]:
+        parquet = open_row_groups(path, some, columns, file.size if path == file.path else 0, file.version)
+        file.confirm_unchanged()
+        return parquet, some
+
+    yield from map_in_threads(fetch, stretches, threads=1)  # The next is fetched while this one is used.
 
 
 def stage_text(config: Config, columns: list[str], file_and_copy: tuple[File, str]) -> File:

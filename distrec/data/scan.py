@@ -23,10 +23,11 @@ class Scan:
         """`rows` is how many the whole part has."""
         self.config, self.part, self.rows = config, part, rows
         self.faults, self.labels = Faults(), Labels()
-        self.highest = HighestRanks(config.data, rows if part == "train" else 0)
+        self._cuts = part == "train" and bool(HighestRanks(config.data, rows).parts)
         self._sketches: dict[str, list[Sketch]] = {}
         self._sample: list[np.ndarray] = []
-        """The fingerprints of random rows, if any are to be cut."""
+        self._ranks: list[np.ndarray] = []
+        """The fingerprints and the ranks of random rows, if any are to be cut."""
 
     def add(self, rows: pa.Table, numbers: np.ndarray) -> None:
         config = self.config
@@ -45,18 +46,27 @@ class Scan:
                 hashes["timed"] = fingerprints(config, rows, read_times(config, rows))
         for kind, own in hashes.items():
             self._sketches.setdefault(kind, []).append(Sketch.of(own, labels, self.rows))
-        if self.highest.parts:
-            self.highest.add(ranks(config, rows, numbers))
+        if self._cuts:
             chosen = random_shares(numbers, "choice") < SAMPLE_ROWS / self.rows
+            self._ranks.append(ranks(config, rows, numbers)[chosen])
             self._sample.append(hashes["timed" if config.data.time else "untimed"][chosen])
 
     def merge(self, later: Self) -> None:
         self.faults.merge(later.faults)
-        self.highest.merge(later.highest)
+        self._ranks += later._ranks
         self.labels += later.labels
         self._sample += later._sample
         for kind, batches in later._sketches.items():
             self._sketches[kind] = [Sketch.joined(self._sketches.get(kind, []) + batches)]
+
+    def compact(self) -> Self:
+        self._sketches = {kind: [sketch] for kind, sketch in self.sketches.items()}
+        return self
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Of a random sample, which is all the rows if they are few."""
+        return np.concatenate([np.empty(0, complex), *self._ranks])
 
     @property
     def sketches(self) -> Sketches:

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from distrec import storage
-from distrec.data.files import open_parquet
+from distrec.data.parquet import open_row_groups, read_footer, write_parquet
 from distrec.data.records import Records
 from distrec.data.spills import Spill, read_spills, write_spill
 from distrec.features.keys import MISSING
@@ -26,6 +25,9 @@ class Block:
     path: str
     row_group: int
     rows: int
+    shard_bytes: int = 0
+    version: str = ""
+    """Of the shard's content. Format 1 kept neither."""
 
 
 @dataclass(frozen=True)
@@ -75,23 +77,30 @@ def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing) ->
     )
     records = records[order.astype(np.uint32)]
     column = pa.Array.from_buffers(pa.binary(4 * width), len(records), [None, pa.py_buffer(records.matrix)])
-    with storage.open_file(path, "wb") as file:
-        schema = pa.schema([pa.field("record", column.type, nullable=False)])
-        table = pa.Table.from_arrays([column], schema=schema)
-        pq.write_table(
-            table, file, dealing.block_rows, use_dictionary=False, write_statistics=False, compression="lz4"
-        )
+    schema = pa.schema([pa.field("record", column.type, nullable=False)])
+    size, version = write_parquet(path, pa.Table.from_arrays([column], schema=schema), dealing.block_rows)
     starts = range(0, len(records), dealing.block_rows)
-    return [Block(path, index, min(dealing.block_rows, len(records) - at)) for index, at in enumerate(starts)]
+    return [
+        Block(path, index, min(dealing.block_rows, len(records) - at), size, version)
+        for index, at in enumerate(starts)
+    ]
 
 
 def read_blocks(blocks: Sequence[Block]) -> list[Records]:
-    files = {path: open_parquet(path) for path in {block.path for block in blocks}}
-    try:
-        return [_records(files[it.path].read_row_group(it.row_group, use_threads=False)) for it in blocks]
-    finally:
-        for file in files.values():
-            file.close()
+    """On S3, each takes one request, and all are made at once."""
+
+    def read(block: Block) -> Records:
+        with open_row_groups(block.path, [block.row_group], None, block.shard_bytes, block.version) as shard:
+            return _records(shard.read_row_group(block.row_group, use_threads=False))
+
+    if not blocks:
+        return []
+    # Otherwise every block of a shard would miss its footer at the same moment.
+    firsts = list({block.path: block for block in blocks}.values())
+    storage.map_requests(
+        lambda block: read_footer(block.path, block.shard_bytes, block.version), firsts, blocks[0].path
+    )
+    return storage.map_requests(read, blocks, blocks[0].path)
 
 
 def _records(table: pa.Table) -> Records:

@@ -4,10 +4,11 @@ Each task sorts its rows by the shard that they go to, and writes them to one sp
 task then collects its stretch of every spill file.
 """
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from distrec import storage
 
@@ -26,13 +27,37 @@ def write_spill(path: str, batches: list[np.ndarray], shards_of_rows: list[np.nd
     orders = [np.argsort(it.astype(narrow), kind="stable") for it in shards_of_rows]
     counts = np.stack([np.bincount(it.astype(narrow), minlength=shards) for it in shards_of_rows])
     bounds = np.pad(counts.cumsum(1), ((0, 0), (1, 0)))
+    ends = np.zeros(shards + 1, np.int64)
     with storage.open_file(path, "wb") as file:
-        for shard, batch in zip(*np.nonzero(counts.T), strict=True):
-            rows = batches[batch].take(orders[batch][bounds[batch, shard] : bounds[batch, shard + 1]], axis=0)
-            file.write(rows.reshape(-1).view(np.uint8).data)
-    return Spill(path, bounds.sum(0) * batches[0].itemsize * math.prod(batches[0].shape[1:]))
+        for shard in np.flatnonzero(counts.any(axis=0)):
+            stretches = [
+                batches[batch].take(orders[batch][bounds[batch, shard] : bounds[batch, shard + 1]], axis=0)
+                for batch in np.flatnonzero(counts[:, shard])
+            ]
+            file.writelines(_packed(path, [rows.reshape(-1).view(np.uint8).data for rows in stretches]))
+            ends[shard + 1] = file.tell()
+    return Spill(path, np.maximum.accumulate(ends))
 
 
 def read_spills(spills: list[Spill], shard: int) -> bytes:
-    stretches = [(spill.path, int(spill.bounds[shard]), int(spill.bounds[shard + 1])) for spill in spills]
-    return b"".join(storage.read_bytes(path, start, end) for path, start, end in stretches if end > start)
+    def read(spill: Spill) -> bytes | pa.Buffer:
+        return _unpacked(
+            spill.path, storage.read_bytes(spill.path, *spill.bounds[shard : shard + 2].tolist())
+        )
+
+    filled = [spill for spill in spills if spill.bounds[shard + 1] > spill.bounds[shard]]
+    return b"".join(storage.map_requests(read, filled, filled[0].path)) if filled else b""
+
+
+def _packed(path: str, parts: list[memoryview]) -> list[Any]:
+    """Compressing halves the bytes, which repays its time only over a network."""
+    if storage.is_local(path):
+        return parts
+    content = b"".join(parts)
+    return [len(content).to_bytes(8), pa.compress(content, "lz4_raw")]
+
+
+def _unpacked(path: str, content: bytes) -> bytes | pa.Buffer:
+    if storage.is_local(path):
+        return content
+    return pa.decompress(memoryview(content)[8:], int.from_bytes(content[:8]), "lz4_raw")

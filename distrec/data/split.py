@@ -112,6 +112,15 @@ class HighestRanks:
         if len(self._ranks) > 2 * needed:
             self._ranks = np.partition(self._ranks, -needed)[-needed:].copy()
 
+    @property
+    def complete(self) -> bool:
+        return len(self._ranks) >= self.rows_each * len(self.parts)
+
+    def floor(self, sample: np.ndarray, total_rows: int) -> complex:
+        """A rank that is almost surely below all that are kept, from those of a random sample."""
+        expected = self.rows_each * len(self.parts) * len(sample) / total_rows
+        return np.sort(sample)[-min(int(expected + 6 * expected**0.5) + 20, len(sample))]
+
     def merge(self, other: Self) -> None:
         self.add(other._ranks)
 

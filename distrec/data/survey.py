@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+
+import numpy as np
 
 from distrec.config import Config
 from distrec.data.files import File
@@ -17,6 +19,9 @@ from distrec.data.split import LEARNT_SOURCES, HighestRanks, Split
 from distrec.data.tasks import Item, Result, TaskMap, run_stage
 from distrec.errors import InputError
 from distrec.progress import Progress
+from distrec.threads import usable_cores
+
+PIECES_PER_CPU, FEWEST_PIECES = 3, 16
 
 
 @dataclass
@@ -28,6 +33,8 @@ class Survey:
     folder: str
     task_map: TaskMap
     progress: Progress
+    cpus: int = field(default_factory=usable_cores)
+    """That the task map has."""
 
     def __post_init__(self) -> None:
         self.scratch = f"{self.folder}/scratch"
@@ -38,6 +45,8 @@ class Survey:
             if not self.rows[part]:
                 raise InputError(f"There are no rows in {files[0].path}{' or beside it' * (len(files) > 1)}.")
             rows_each = task_rows(self.rows[part], len(input_columns(self.config)) + TAIL)
+            # A task's result is as large as the vocabularies, so their number must not follow the rows.
+            rows_each = max(rows_each, self.rows[part] // max(PIECES_PER_CPU * self.cpus, FEWEST_PIECES))
             self.pieces += [(part, piece) for piece in cut_into_pieces(files, rows_each)]
             self._note_absent_columns(part)
         self.scans = self._scan()
@@ -74,12 +83,16 @@ class Survey:
         """And the rows of each cut part."""
         if not (scan := self.scans.get("train")):
             return Split(self.config, {}), 0
-        highest, copies = scan.highest, scan.copies()
-        if copies:
-            highest = HighestRanks(self.config.data, scan.rows)
-            ranking = partial(rank_piece, self.config, scan.rows, copies)
-            for found in self.run("Keeping copies together", ranking, self.uncut(self.folder).pieces):
-                highest.merge(found)
+        highest, copies, sample = HighestRanks(self.config.data, scan.rows), scan.copies(), scan.ranks
+        if len(sample) == scan.rows and not copies:
+            highest.add(sample)
+        # Tasks send only the ranks above a floor. Should that be too high after all, they send them all.
+        for floor in (highest.floor(sample, scan.rows), complex(-np.inf)) if highest.parts else ():
+            if not highest.complete:
+                highest = HighestRanks(self.config.data, scan.rows)
+                ranking = partial(rank_piece, self.config, scan.rows, copies, floor)
+                for found in self.run("Finding the cut", ranking, self.uncut(self.folder).pieces):
+                    highest.merge(found)
         return highest.split(self.config, copies), highest.rows_each
 
     def _with_text_staged(self) -> dict[str, list[File]]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from distrec.config import Config
 from distrec.data.labels import Labels
 from distrec.data.sources import id_columns
+from distrec.data.sums import KeyedSums
 from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.features import track_records
 from distrec.features.crosses import MOST_COMBINATIONS, cross_codes, cross_size
@@ -44,13 +45,13 @@ class Folding:
         return (random_bits(pairs, "fold") % np.uint64(FOLDS)).astype(np.int64)
 
 
-@dataclass(frozen=True)
 class Tally:
-    """One batch's part in the records: for each, the cells (key, fold) that it touches, and their sums."""
+    """One task's part in the records."""
 
-    rows: int
-    labels: Labels
-    cells: dict[str, tuple[np.ndarray, np.ndarray]]
+    def __init__(self) -> None:
+        self.rows, self.labels = 0, Labels()
+        self.cells: dict[str, KeyedSums] = {}
+        """For each record, the sums of the cells (key, fold) that its rows touch."""
 
 
 @dataclass(frozen=True)
@@ -112,22 +113,19 @@ class RecordPlan:
     def columns(self) -> list[str]:
         return [field.name for field in self.keys.layout.fields]
 
-    def tally(self, rows: pa.Table) -> Tally:
-        """`rows` are training rows."""
+    def tally(self, rows: pa.Table, tally: Tally) -> None:
+        """Add some training rows."""
         config, by_name = self.keys.config, {field.name: field for field in self.keys.layout.fields}
         values = read_values(config, {}, rows, self.columns)
         codes, folds = self.keys.encode(values), self.folding.folds(rows, values)
         labels, weights = read_labels(config, rows), read_weights(config, rows)
-        cells = {}
+        tally.rows, tally.labels = tally.rows + rows.num_rows, tally.labels + Labels.of(labels, weights)
         for name, (size, columns) in self.records.items():
             parents = [by_name[column] for column in columns]
             keys = cross_codes(size, parents, codes, self.keys.codings)[:, 0].astype(np.int64)
             distinct, inverse = np.unique(keys * FOLDS + folds, return_inverse=True)
-            cells[name] = (
-                distinct,
-                np.stack([np.bincount(inverse, it) for it in (weights, weights * labels)], 1),
-            )
-        return Tally(rows.num_rows, Labels.of(labels, weights), cells)
+            sums = np.stack([np.bincount(inverse, it) for it in (weights, weights * labels)], 1)
+            tally.cells.setdefault(name, KeyedSums()).add(distinct, sums)
 
     def add_up(
         self, encoder: Encoder, tallies: Iterable[Tally], earlier: Encoder | None
@@ -140,8 +138,8 @@ class RecordPlan:
         }
         for tally in tallies:
             rows, labels = rows + tally.rows, labels + tally.labels
-            for name, (cells, own) in tally.cells.items():
-                sums[name][cells] += own
+            for name, cells in tally.cells.items():
+                cells.add_to(sums[name])
         if not earlier:
             labels.check_learnable(encoder.config)
 

@@ -1,6 +1,5 @@
 """Large tables on storage. Each worker saves its own parts, and nothing here holds a whole table."""
 
-import shutil
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +7,9 @@ import torch
 
 from distrec import storage
 from distrec.embeddings.tables import Tables, TableSpec
+from distrec.threads import map_in_threads
 
-_BYTES_AT_ONCE = 1 << 24
+_BYTES_AT_ONCE, _READS_AHEAD, _TABLES_AT_ONCE = 1 << 24, 4, 3
 
 
 def save_parts(tables: Tables, folder: str) -> bool:
@@ -44,11 +44,12 @@ def restore_rows(rows: torch.Tensor, start: int, total: int, folder: str) -> Non
     for path, offset, held in _files_of(folder, total):
         low, high = max(held.start, start), min(held.stop, start + len(rows))
         at = offset + (low - held.start) * width * 4
-        for some in (
-            rows[low - start : high - start].view(-1).split(_BYTES_AT_ONCE // 4) if low < high else ()
-        ):
-            some.copy_(torch.from_numpy(_read_floats(path, at, len(some)).copy()))
-            at += 4 * len(some)
+        if low < high:
+            pieces = rows[low - start : high - start].view(-1).split(_BYTES_AT_ONCE // 4)
+            wanted = [(path, at + place * _BYTES_AT_ONCE, len(piece)) for place, piece in enumerate(pieces)]
+            found = map_in_threads(lambda request: _read_floats(*request), wanted, _READS_AHEAD)
+            for piece, floats in zip(pieces, found, strict=True):
+                piece.copy_(torch.from_numpy(floats.copy()))
 
 
 def gather_rows(rows: torch.Tensor, sources: np.ndarray, total: int, table: str) -> None:
@@ -90,14 +91,17 @@ def _read_floats(path: str, start: int, count: int) -> np.ndarray:
 
 def join_parts(specs: list[TableSpec], parts_folder: str, folder: str) -> None:
     """Write each table as one .npy file."""
-    for spec in specs:
+
+    def join(spec: TableSpec) -> None:
         parts = f"{parts_folder}/{spec.field.index}/rows"
         with storage.write_summed(f"{folder}/{spec.field.index}.npy") as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (spec.field.size, spec.width)}
             np.lib.format.write_array_header_1_0(file, header)
             header_size = file.size
             for name in _parts_in(parts):
-                with storage.open_file(f"{parts}/{name}") as part:
-                    shutil.copyfileobj(part, file, _BYTES_AT_ONCE)
+                for content in storage.read_chunks(f"{parts}/{name}"):
+                    file.write(content)
             if file.size - header_size != 4 * spec.field.size * spec.width:
                 raise OSError(f"{parts} does not hold the whole table. Can every worker write there?")
+
+    list(map_in_threads(join, specs, 1 if storage.is_local(folder) else _TABLES_AT_ONCE))

@@ -1,8 +1,9 @@
 """The Parquet that scoring writes: its columns' types, and what it may replace."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 import pyarrow as pa
@@ -11,14 +12,16 @@ import pyarrow.parquet as pq
 
 from distrec import storage
 from distrec.config import Config
-from distrec.data.files import File, open_parquet, reading_file
+from distrec.data.files import File, reading_file
+from distrec.data.parquet import open_parquet
 from distrec.data.reading import read_file
 from distrec.data.sources import id_columns
 from distrec.errors import InputError
 from distrec.features.columns import naming
 
 SCORE = "score"
-PART = "part-00000.parquet"
+_PART, _ANY_PART = "part-{:05}.parquet", re.compile(r"part-\d{5,}\.parquet")
+_STAGING = "_distrec-staging"
 _MARK = {b"written_by": b"distrec"}
 # Endings that promise a file. Any other, as in scores.v2 or 2027.01.31, may be a folder's.
 _FILE_ENDINGS = re.compile(
@@ -41,16 +44,21 @@ def check_replaceable(target: str, inputs: list[str]) -> None:
     refuse_other_formats(target)
     if storage.exists(target) and storage.is_folder(target) == _is_one_file(target):
         raise InputError(f"{target} exists. An output is one file if it ends in .parquet, and else a folder.")
-    paths = [target] if _is_one_file(target) else [f"{target}/{name}" for name in storage.names_in(target)]
-    for path in paths:
+    names = [name for name in storage.names_in(target) if name != _STAGING]
+    paths = [target] if _is_one_file(target) else [f"{target}/{name}" for name in names]
+
+    def check(path: str) -> None:
         if path in inputs:
             raise InputError(f"{path} is among the rows to score. Give another output.")
+        named_so = path == target or _ANY_PART.fullmatch(path.rpartition("/")[2])
         if (
             storage.exists(path)
-            and (storage.is_folder(path) or storage.filesystem(path).size(path))
-            and not (_holds_scores(path) and path in (target, f"{target}/{PART}"))
+            and (storage.is_folder(path) or storage.size_of(path))
+            and not (named_so and _holds_scores(path))
         ):
             raise InputError(f"{path} exists and is not distrec's scores. Remove it, or give another output.")
+
+    storage.map_requests(check, paths, target)
 
 
 def passed_schema(files: list[File], names: list[str], config: Config) -> pa.Schema:
@@ -79,10 +87,37 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
 
 
 def write_output(target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> int:
-    """Nothing appears at the target until all is written. A folder gets one part, so that holds on S3 too."""
-    path, rows = target if _is_one_file(target) else f"{target}/{PART}", 0
+    """Nothing appears at the target until all is written. A folder gets one part."""
     staging = target.rsplit("/", 1)[0]
     storage.clear_abandoned(staging)
+    if _is_one_file(target):
+        return write_part(target, schema, tables, staging)
+    rows = write_part(f"{target}/{_PART.format(0)}", schema, tables, staging)
+    _remove_parts(target, first=1)
+    return rows
+
+
+def takes_parts(target: str) -> bool:
+    """Whether tasks can write to it. A local folder may be the calling node's alone."""
+    return not (storage.is_local(target) or _is_one_file(target))
+
+
+@contextmanager
+def writing_parts(target: str, count: int) -> Iterator[list[str]]:
+    """Gives the paths for tasks to write. When the block ends, their files replace any earlier scores."""
+    staging = f"{target}/{_STAGING}/{uuid.uuid4().hex}"
+    storage.remove(f"{target}/{_STAGING}")  # A killed command's.
+    try:
+        yield [f"{staging}/{_PART.format(number)}" for number in range(count)]
+        _remove_parts(target, first=0)
+        storage.move(staging, target, last=_PART.format(0))
+    finally:
+        with suppress(OSError):
+            storage.remove(f"{target}/{_STAGING}")
+
+
+def write_part(path: str, schema: pa.Schema, tables: Iterable[pa.Table], staging: str | None = None) -> int:
+    rows = 0
     with (
         storage.write_whole(path, staging) as file,
         pq.ParquetWriter(file, schema.with_metadata(_MARK), use_dictionary=False) as writer,
@@ -91,6 +126,13 @@ def write_output(target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> 
             writer.write_table(as_written(table, schema))
             rows += table.num_rows
     return rows
+
+
+def _remove_parts(folder: str, first: int) -> None:
+    """The first part goes first, since it marks a whole output."""
+    parts = [f"{folder}/{name}" for name in storage.names_in(folder) if _ANY_PART.fullmatch(name)][first:]
+    storage.remove_files(parts[:1])
+    storage.remove_files(parts[1:])
 
 
 def as_written(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -8,7 +8,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distrec.data.files import File, open_parquet, reading_file
+from distrec.data.files import File, reading_file
+from distrec.data.parquet import open_parquet
 from distrec.data.tasks import MOST_THREADS, map_in_threads
 
 

@@ -13,7 +13,18 @@ import numpy as np
 from xxhash import xxh3_64
 
 from distrec.errors import InputError
-from distrec.storage.files import copy, exists, files_under, open_file, read_json, remove, write_json
+from distrec.storage.files import (
+    copy,
+    copy_files,
+    exists,
+    files_under,
+    map_requests,
+    open_file,
+    read_chunks,
+    read_json,
+    remove,
+    write_json,
+)
 
 CHECKSUMS = "distrec-checksums.json"
 PENDING = ".checksum"
@@ -24,7 +35,7 @@ TABLE_BLOCK, OTHER_BLOCK = 1 << 16, 1 << 24
 VERIFIED_AT_ONCE = 1 << 24
 # Past this many bytes, sharing out the reading is worth a cluster's time to start its tasks.
 SHARED_OUT_FROM = 1 << 30
-_BYTES_AT_ONCE, _THREADS = 1 << 22, 8
+_THREADS = 8
 
 Map = Callable[[Callable, Iterable], Iterator]
 
@@ -91,9 +102,9 @@ def write_summed(path: str) -> Iterator[Summing]:
 def checksums_of(sizes: dict[str, int], task_map: Map | None = None) -> list[Checksum]:
     """Read whole files, which are given with their sizes."""
     if task_map and sum(sizes.values()) > SHARED_OUT_FROM:
-        return list(task_map(_read_checksum, sizes))
+        return list(task_map(_read_checksum, sizes.items()))
     with ThreadPoolExecutor(_THREADS) as threads:
-        return list(threads.map(_read_checksum, sizes))
+        return list(threads.map(_read_checksum, sizes.items()))
 
 
 def seal(folder: str, task_map: Map | None = None, but: Collection[str] = ()) -> None:
@@ -106,8 +117,7 @@ def seal(folder: str, task_map: Map | None = None, but: Collection[str] = ()) ->
         return checksum
 
     summed = [name for name in sizes if name + PENDING in sizes]
-    with ThreadPoolExecutor(_THREADS) as threads:
-        found = dict(zip(summed, threads.map(take_pending, summed), strict=True))
+    found = dict(zip(summed, map_requests(take_pending, summed, folder), strict=True))
     others = [name for name in sizes if name.removesuffix(PENDING) not in found]
     read = checksums_of({f"{folder}/{name}": sizes[name] for name in others}, task_map)
     found |= dict(zip(others, read, strict=True))
@@ -157,9 +167,8 @@ class Checksums:
         """Copy a file or a folder from within this one, without what was added after it was sealed."""
         if not self.files:
             return copy(f"{self.folder}/{name}", target)
-        for file in self.files:
-            if f"{file}/".startswith(f"{name}/"):
-                copy(f"{self.folder}/{file}", target + file.removeprefix(name))
+        inside = [file for file in self.files if f"{file}/".startswith(f"{name}/")]
+        copy_files({f"{self.folder}/{file}": target + file.removeprefix(name) for file in inside})
 
     def mismatch(self, name: str) -> Damaged:
         return Damaged(self.origin, f"{name} does not match its checksum")
@@ -199,9 +208,8 @@ class MappedFile:
         self.verified = not self._unverified.any()
 
 
-def _read_checksum(path: str) -> Checksum:
-    summing = Summing(path)
-    with open_file(path) as file:
-        while content := file.read(_BYTES_AT_ONCE):
-            summing.write(content)
+def _read_checksum(path_and_size: tuple[str, int]) -> Checksum:
+    summing = Summing(path_and_size[0])
+    for content in read_chunks(*path_and_size):
+        summing.write(content)
     return summing.checksum()

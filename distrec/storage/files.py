@@ -4,9 +4,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,8 +15,12 @@ from fsspec import AbstractFileSystem
 
 from distrec.errors import InputError
 from distrec.storage.temporary import temporary_file
+from distrec.storage.uploads import uploading
+from distrec.threads import Item, Result, map_in_threads
 
 PathLike = str | os.PathLike[str]
+# A request to S3 waits some 20 ms for its first byte, so many are made at once, and none for very many bytes.
+REQUESTS_AT_ONCE, RANGE_BYTES, RANGES_AHEAD = 24, 1 << 23, 4
 
 
 def is_local(path: str) -> bool:
@@ -43,6 +47,17 @@ def filesystem(path: str) -> AbstractFileSystem:
     return connect()
 
 
+def map_requests(request: Callable[[Item], Result], items: Sequence[Item], path: str) -> list[Result]:
+    """Side by side if the path is remote."""
+    if is_local(path) or len(items) < 2:
+        return list(map(request, items))
+    return list(map_in_threads(request, items, REQUESTS_AT_ONCE))
+
+
+def size_of(path: str) -> int:
+    return filesystem(path).size(path)
+
+
 def exists(path: str) -> bool:
     return _kind(path) is not None
 
@@ -63,9 +78,14 @@ def _kind(path: str) -> str | None:
 
 @contextmanager
 def open_file(path: str, mode: str = "rb", **options: Any) -> Iterator[IO[bytes]]:
+    disk = filesystem(path)
     try:
-        with filesystem(path).open(path, mode, **options) as file:
-            yield file
+        with (
+            uploading(disk, path)
+            if mode == "wb" and not is_local(path)
+            else disk.open(path, mode, **options) as file
+        ):
+            yield file  # type: ignore[misc]
     except OSError as error:
         if error.errno and not error.filename:  # A failed write does not say where.
             error.filename = path
@@ -105,12 +125,8 @@ def files_under(folder: str) -> dict[str, int]:
 
 
 def remove_files(paths: list[str]) -> None:
-    if paths and not is_local(paths[0]):
-        with ThreadPoolExecutor(16) as threads:
-            list(threads.map(filesystem(paths[0]).rm_file, paths))
-    else:
-        for path in paths:
-            remove(path)
+    if paths:
+        map_requests(remove if is_local(paths[0]) else filesystem(paths[0]).rm_file, paths, paths[0])
 
 
 def remove(path: str) -> None:
@@ -119,24 +135,41 @@ def remove(path: str) -> None:
         found = disk.find(path, withdirs=True, detail=True)
         remove_files([f"s3://{name}" for name in found if found[name]["type"] == "file"])
         folders = [name for name in found if found[name]["type"] != "file"] if found else [path]
-        for name in sorted(folders, reverse=True):  # Some servers keep a folder that has become empty.
-            disk.rm_file(f"{name.rstrip('/')}/")
+        # Some servers keep a folder that has become empty.
+        for _, level in groupby(sorted(folders, key=_depth, reverse=True), key=_depth):
+            remove_files([f"s3://{name.removeprefix('s3://').rstrip('/')}/" for name in level])
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
         os.remove(path)
 
 
+def _depth(path: str) -> int:
+    return path.count("/")
+
+
 def copy(source: str, target: str) -> None:
     """Copy a file, or a folder with all that is in it."""
-    if is_folder(source):
-        for name in names_in(source):
-            copy(f"{source}/{name}", f"{target}/{name}")
-    elif not (is_local(source) or is_local(target)):
-        filesystem(source).cp_file(source, target)
-    else:
-        with open_file(source) as reader, open_file(target, "wb") as writer:
-            shutil.copyfileobj(reader, writer, 1 << 22)
+    names = list(files_under(source))
+    copy_files(
+        {f"{source}/{name}": f"{target}/{name}" for name in names}
+        if names or is_folder(source)
+        else {source: target}
+    )
+
+
+def copy_files(targets: dict[str, str]) -> None:
+    """By each file's path, where it goes. Within S3, the server does the copying."""
+
+    def copy_one(source: str) -> None:
+        if not (is_local(source) or is_local(targets[source])):
+            return filesystem(source).cp_file(source, targets[source])
+        with open_file(targets[source], "wb") as writer:
+            for content in read_chunks(source):
+                writer.write(content)
+
+    if targets:
+        map_requests(copy_one, list(targets), next(iter(targets)))
 
 
 def move(source: str, target: str, last: str = "") -> None:
@@ -145,8 +178,11 @@ def move(source: str, target: str, last: str = "") -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
         return
-    for name in sorted(names_in(source), key=last.__eq__) or [""]:
-        copy(f"{source}/{name}".rstrip("/"), f"{target}/{name}".rstrip("/"))
+    names = list(files_under(source))
+    for some in ([name for name in names if name != last], [name for name in names if name == last]):
+        copy_files({f"{source}/{name}": f"{target}/{name}" for name in some})
+    if not names:
+        copy_files({source: target})
     remove(source)
 
 
@@ -154,15 +190,8 @@ def move(source: str, target: str, last: str = "") -> None:
 def write_whole(path: str, staging: str | None = None) -> Iterator[IO[bytes]]:
     """Write a file that appears complete or not at all. Until then it is hidden, here or in `staging`."""
     if not is_local(path):
-        upload = filesystem(path).open(path, "wb", autocommit=False)
-        try:
-            with upload:
-                yield upload
-            upload.commit()
-        except BaseException:
-            with suppress(OSError):
-                upload.discard()
-            raise
+        with open_file(path, "wb") as file:
+            yield file
         return
     folder, name = path.rsplit("/", 1)
     with temporary_file(staging or folder, name) as partial:
@@ -176,12 +205,19 @@ def read_bytes(path: str, start: int | None = None, end: int | None = None) -> b
     return filesystem(path).cat_file(path, start=start, end=end)
 
 
-def write_bytes(path: str, content: bytes) -> None:
+def read_chunks(path: str, size: int | None = None) -> Iterator[bytes]:
+    """A file of any size from start to end. A remote one is fetched ahead, by several requests."""
     if is_local(path):
-        with write_whole(path) as file:
-            file.write(content)
+        with open_file(path) as file:
+            yield from iter(lambda: file.read(RANGE_BYTES), b"")
     else:
-        filesystem(path).pipe_file(path, content)
+        starts = range(0, size_of(path) if size is None else size, RANGE_BYTES)
+        yield from map_in_threads(lambda at: read_bytes(path, at, at + RANGE_BYTES), starts, RANGES_AHEAD)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with write_whole(path) as file:
+        file.write(content)
 
 
 def read_json(path: str) -> Any:

@@ -11,6 +11,7 @@ from s3fs import S3FileSystem
 
 # botocore's own retries can all be spent within a second or two.
 SECONDS_OF_PATIENCE = 60
+MOST_CONNECTIONS = 64
 
 
 class _S3(S3FileSystem):
@@ -32,7 +33,9 @@ class _S3(S3FileSystem):
 def connect() -> S3FileSystem:
     """Credentials, region and endpoint come from the usual AWS settings, in each process."""
     # Other processes write to the same folders, so a remembered listing would be stale.
-    return _S3(use_listings_cache=False)
+    # s3fs would read 50 MB ahead, and ask for the size of each small file before it reads it.
+    options = {"default_block_size": 1 << 23, "max_concurrency": 1}
+    return _S3(use_listings_cache=False, config_kwargs={"max_pool_connections": MOST_CONNECTIONS}, **options)
 
 
 def _may_pass(error: Exception) -> bool:

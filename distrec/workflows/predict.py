@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from distrec import storage
+from distrec.config import Config
 from distrec.data.dialect import Dialect
 from distrec.data.files import File, find_files, require_columns
 from distrec.data.reading import read_file
@@ -15,7 +16,16 @@ from distrec.data.sources import id_columns, input_columns, target_columns
 from distrec.errors import InputError
 from distrec.features.columns import naming
 from distrec.inference.bundle import load
-from distrec.inference.score_files import SCORE, as_written, check_replaceable, passed_schema, write_output
+from distrec.inference.score_files import (
+    SCORE,
+    as_written,
+    check_replaceable,
+    passed_schema,
+    takes_parts,
+    write_output,
+    write_part,
+    writing_parts,
+)
 from distrec.inference.tables import hiding
 from distrec.inference.threads import score_in_threads
 from distrec.inference.trained import TrainedModel
@@ -24,7 +34,7 @@ from distrec.runtime.choice import check_output_outlives_job, start_tasks
 from distrec.workflows.frames import Rows, taking_rows
 
 MOST_FEATURES_NAMED = 5
-ROWS_PER_TASK = 1 << 18
+ROWS_PER_TASK, MOST_TASKS = 1 << 18, 10_000
 
 Stretch = tuple[File, list[int] | None]
 """Some of a file's row groups, or all of it."""
@@ -65,12 +75,23 @@ def predict(
         start_tasks(on_ray, [model.folder, files[0].path, files[-1].path], progress) as ray_map,
     ):
         progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
-        if ray_map:
-            tasks = ray_map(partial(_score_all, model, schema, absent), _shared_out(files))
-            scored: Iterable[Scored] = (batch for batches in tasks for batch in batches)
+        tally = _Tally(progress)
+        if ray_map and takes_parts(target):
+            tasks = list(_shared_out(files))
+            with writing_parts(target, len(tasks)) as paths:
+                for done in ray_map(
+                    partial(_score_into, model, schema, absent), zip(tasks, paths, strict=True)
+                ):
+                    tally.add(done.rows, done.unknown)
         else:
-            scored = _score(model, schema, absent, [(file, None) for file in files])
-        return write_output(target, schema, _reported(model, scored, progress))
+            if ray_map:
+                results = ray_map(partial(_score_all, model, schema, absent), _shared_out(files))
+                scored: Iterable[Scored] = (batch for batches in results for batch in batches)
+            else:
+                scored = _score(model, schema, absent, [(file, None) for file in files])
+            write_output(target, schema, tally.counting(scored))
+        progress.note(tally.summary(model.config))
+    return tally.rows
 
 
 def files_to_score(
@@ -110,13 +131,17 @@ def _files_with_inputs(
 def _shared_out(files: list[File]) -> Iterator[list[Stretch]]:
     """The work of each task. A text file cannot be divided."""
     task: list[Stretch] = []
-    rows = 0
+    rows, total = 0, sum(sum(file.row_groups) for file in files)
     for file in files:
         for index, size in enumerate(file.row_groups if file.parquet else [ROWS_PER_TASK]):
-            task.append((file, [index] if file.parquet else None))
-            if (rows := rows + size) >= ROWS_PER_TASK:
+            if rows >= max(ROWS_PER_TASK, total // MOST_TASKS):
                 yield task
                 task, rows = [], 0
+            if task and task[-1][0] is file:  # Row groups that are read together are fetched ahead.
+                task[-1] = (file, [*(task[-1][1] or ()), index])
+            else:
+                task.append((file, [index] if file.parquet else None))
+            rows += size
     yield task
 
 
@@ -145,13 +170,32 @@ def _score_all(
     return list(_score(model, schema, absent, stretches))
 
 
-def _reported(model: TrainedModel, scored: Iterable[Scored], progress: Progress) -> Iterator[pa.Table]:
-    done, unknown = 0, Counter[str]()
-    for rows, own in scored:
-        yield rows
-        unknown.update(own)
-        progress.reached(done := done + rows.num_rows)
-    worst = [name for name, count in unknown.most_common() if count and name in model.config.features]
-    named = id_columns(model.config) + worst[:MOST_FEATURES_NAMED]
-    shares = ", ".join(f"{name} {unknown[name] / max(done, 1):.1%}" for name in named)
-    progress.note(f"Scored {done:,} rows." + (f" New or missing: {shares}." if shares else ""))
+def _score_into(
+    model: TrainedModel, schema: pa.Schema, absent: Collection[str], task: tuple[list[Stretch], str]
+) -> "_Tally":
+    (stretches, path), tally = task, _Tally(Progress())
+    write_part(path, schema, tally.counting(_score(model, schema, absent, stretches)))
+    return tally
+
+
+class _Tally:
+    """The rows that have been scored, and how often each ID or feature was new or missing."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.rows, self.unknown, self._progress = 0, Counter[str](), progress
+
+    def add(self, rows: int, unknown: dict[str, int]) -> None:
+        self.rows += rows
+        self.unknown.update(unknown)
+        self._progress.reached(self.rows)
+
+    def counting(self, scored: Iterable[Scored]) -> Iterator[pa.Table]:
+        for rows, unknown in scored:
+            yield rows
+            self.add(rows.num_rows, unknown)
+
+    def summary(self, config: Config) -> str:
+        worst = [name for name, count in self.unknown.most_common() if count and name in config.features]
+        named = id_columns(config) + worst[:MOST_FEATURES_NAMED]
+        shares = ", ".join(f"{name} {self.unknown[name] / max(self.rows, 1):.1%}" for name in named)
+        return f"Scored {self.rows:,} rows." + (f" New or missing: {shares}." if shares else "")

@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 
 from distrec import storage
 from distrec.config import Config, to_yaml
-from distrec.data.files import open_parquet
 from distrec.data.handover import HANDOVER
+from distrec.data.parquet import open_parquet
 from distrec.data.prepared import PREPARED_VERSION, Prepared, open_prepared
 from distrec.data.sources import Sources
 from distrec.data.tasks import TaskMap

@@ -1,0 +1,75 @@
+"""Opening and writing Parquet files. Of a remote one, only the footer and the wanted chunks are fetched."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_hexdigest
+
+from distrec import storage
+
+
+def open_parquet(path: str, size: int = 0) -> pq.ParquetFile:
+    """A remote file's size saves a request."""
+    if storage.is_local(path):
+        return _opened(path)
+    return _opened(storage.RangedFile(path, size or storage.size_of(path)))
+
+
+def open_row_groups(
+    path: str, row_groups: Sequence[int], columns: Collection[str] | None, size: int, version: str
+) -> pq.ParquetFile:
+    """To read these columns, or all. A process fetches the footer of one `version` of a file only once."""
+    size, footer = read_footer(path, size, version)
+    if storage.is_local(path):
+        return _opened(path, metadata=footer)
+    return _opened(storage.RangedFile(path, size, _chunks(footer, row_groups, columns)), metadata=footer)
+
+
+def read_footer(path: str, size: int, version: str) -> tuple[int, pq.FileMetaData]:
+    """With the file's size, which may be given as zero. It is remembered unless the version is empty."""
+    return (_footer if version else _footer.__wrapped__)(path, size, version)
+
+
+def write_parquet(path: str, table: pa.Table, group_rows: int | None = None) -> tuple[int, str]:
+    """A prepared file, which is quick to read. Returns its size and a version."""
+    content = pa.BufferOutputStream()
+    pq.write_table(
+        table, content, group_rows, use_dictionary=False, write_statistics=False, compression="lz4"
+    )
+    with storage.write_summed(path) as file:
+        file.write(memoryview(content.getvalue()).cast("B"))
+    return file.size, xxh3_64_hexdigest(file.checksum().digests)
+
+
+def row_groups_of(parquet: pq.ParquetFile) -> tuple[int, ...]:
+    return tuple(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
+
+
+def _opened(source: Any, **options: Any) -> pq.ParquetFile:
+    # As nanoseconds, Spark's INT96 timestamps wrap round after the year 2262.
+    return pq.ParquetFile(
+        source, coerce_int96_timestamp_unit="us", page_checksum_verification=True, pre_buffer=False, **options
+    )
+
+
+@lru_cache(maxsize=1024)
+def _footer(path: str, size: int, version: str) -> tuple[int, pq.FileMetaData]:
+    size = size or storage.size_of(path)
+    with open_parquet(path, size) as parquet:
+        return size, parquet.metadata
+
+
+def _chunks(
+    footer: pq.FileMetaData, row_groups: Sequence[int], columns: Collection[str] | None
+) -> Iterator[tuple[int, int]]:
+    """The byte ranges of the column chunks. A nested column has one for each of its leaves."""
+    leaves = (footer.schema.column(index).path for index in range(footer.num_columns))
+    tops = None if columns is None else {name.partition(".")[0] for name in columns}
+    wanted = [index for index, leaf in enumerate(leaves) if tops is None or leaf.partition(".")[0] in tops]
+    for row_group in map(footer.row_group, row_groups):
+        for chunk in map(row_group.column, wanted):
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            yield start, start + chunk.total_compressed_size
