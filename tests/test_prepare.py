@@ -1,13 +1,21 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from feeds import feed, feed_config
 from logs import make_rows, prepared_for, records_of, settings_for
 
 from distrec import InputError
+from distrec.config import load_config, with_settings
 from distrec.data import encoding, shards
+from distrec.data import prepare as preparing
+from distrec.data.sources import find_sources
 from distrec.features.layout import UNKNOWN
+from distrec.progress import Progress
+from distrec.training.defaults import with_model_defaults
 
 ROWS = make_rows(3000)
 
@@ -217,3 +225,25 @@ def test_ids_that_cannot_be_right_are_refused(tmp_path):
     write(tmp_path / "users.parquet", pa.table({"user": ["a", "b"], "age": [1, 2]}))
     with pytest.raises(InputError, match="none of the training rows' user values"):
         prepare(tmp_path, ROWS, f"user.table={tmp_path}/users.parquet")
+
+
+@pytest.mark.parametrize("time", ["time", None])
+def test_what_tasks_send_back_does_not_grow_with_the_rows(tmp_path, monkeypatch, time):
+    monkeypatch.setattr("distrec.data.survey.FEWEST_PIECES", 2)
+    monkeypatch.setattr("distrec.data.survey.PIECES_PER_CPU", 0)
+    received = {}
+    for count in (250_000, 1_000_000):
+        feed(count, 0, 10).to_parquet(tmp_path / "log.parquet", row_group_size=50_000)
+        config = load_config(feed_config(tmp_path, feed(1, 0, 1), timed=time), ["data.holdout_max_rows=5000"])
+        config = with_model_defaults(with_settings(config, {"data.train": str(tmp_path / "log.parquet")}))
+
+        def counting(task, items, count=count):
+            for result in map(task, items):
+                received[count] = received.get(count, 0) + len(pickle.dumps(result))
+                yield result
+
+        prepared = preparing.prepare(
+            config, find_sources(config), f"{tmp_path}/{count}", counting, Progress()
+        )
+        assert (prepared.rows("train"), prepared.rows("test")) == (count - 10_000, 5000)
+    assert received[1_000_000] < 1.15 * received[250_000]

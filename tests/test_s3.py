@@ -2,14 +2,19 @@
 
 import gc
 import os
+import pickle
 import re
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from logs import on_s3, write_log
+from logs import epoch_batches, make_rows, on_s3, prepared_for, settings_for, write_log
 from s3_server import KEYS
 from tastes import QUICK, write_tastes
 from test_table_formats import MARKS, rows_in, write_delta
@@ -18,10 +23,12 @@ import distrec
 from distrec import storage
 from distrec.cli import main
 from distrec.config import load_config
+from distrec.data import batches, shards
 from distrec.data.files import find_files
 from distrec.data.listing import list_files
 from distrec.data.reading import read_file
-from distrec.storage import locks
+from distrec.storage import locks, uploads
+from distrec.storage import s3 as s3_client
 
 BRIEF = ("train.epochs=2", "train.batch_size=2000", "train.checkpoint_every=0")
 
@@ -249,3 +256,79 @@ def test_credentials_in_a_path_are_refused_without_being_shown(tmp_path, path):
     with pytest.raises(distrec.InputError, match="holds credentials") as raised:
         distrec.train(write_log(tmp_path), f"data.train={path}")
     assert "secret" not in str(raised.value)
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The bytes of each answer to a GET, by the key."""
+    sizes, original = defaultdict(int), s3_client._S3._call_s3
+
+    async def call(self, method, *arguments, **request):
+        answer = await original(self, method, *arguments, **request)
+        if method == "get_object":
+            sizes[request["Key"]] += answer["ContentLength"]
+        return answer
+
+    monkeypatch.setattr(s3_client._S3, "_call_s3", call)
+    return sizes
+
+
+def test_an_epoch_fetches_its_shards_about_once(bucket, fetched, tmp_path, monkeypatch):
+    pq.write_table(make_rows(100_000), tmp_path / "train.parquet")
+    monkeypatch.setattr(
+        shards.Dealing, "plan", lambda rows, width, by_user: shards.Dealing(1, 128, width, by_user)
+    )
+    monkeypatch.setattr(batches, "READ_BYTES", 1 << 17)  # As many blocks and reads as a large log has.
+    _, prepared = prepared_for(on_s3(settings_for(tmp_path), bucket))
+    plan = batches.BatchPlan(prepared.parts["train"], prepared.layout, 1024, 0)
+    fetched.clear()
+    assert sum(np.count_nonzero(rows.weights) for rows in epoch_batches(plan)) == 80_000
+    stored = sum(storage.files_under(f"{prepared.folder}/train").values())
+    assert 0.9 * stored < sum(fetched.values()) < 1.2 * stored
+
+
+def test_one_column_of_an_input_fetches_little_else(bucket, fetched, tmp_path):
+    random = np.random.default_rng(0)
+    rows = pa.table({f"c{number}": random.random(300_000) for number in range(8)})
+    pq.write_table(rows, tmp_path / "wide.parquet", row_group_size=50_000, use_dictionary=False)
+    storage.copy(f"{tmp_path}/wide.parquet", f"{bucket}/wide.parquet")
+    config = load_config(settings_for(tmp_path))
+    (file,) = find_files([f"{bucket}/wide.parquet"], config.data)
+    assert pa.concat_tables(read_file(file, ["c3"], config)) == rows.select(["c3"])
+    assert fetched["wide.parquet"] < 1.1 * rows["c3"].nbytes
+
+
+def test_a_large_file_goes_up_in_parts_and_appears_whole_or_not_at_all(s3, bucket, monkeypatch):
+    monkeypatch.setattr(uploads, "PART_BYTES", 5 << 20)
+    content = np.random.default_rng(0).bytes(23 << 20)
+    storage.write_bytes(f"{bucket}/large", content)
+    assert b"".join(storage.read_chunks(f"{bucket}/large")) == content
+    s3.fault = lambda method, path: 403 if "partNumber=3" in path else None
+    with pytest.raises(PermissionError):
+        storage.write_bytes(f"{bucket}/large", content[::-1])
+    assert storage.read_bytes(f"{bucket}/large") == content
+    assert not storage.filesystem(bucket).list_multipart_uploads(bucket.removeprefix("s3://"))
+
+
+def test_tasks_write_their_own_parts_of_scores(trained, bucket, monkeypatch):
+    results = []
+
+    @contextmanager
+    def start_tasks(on_ray, paths, progress):
+        def task_map(task, items):
+            for item in items:
+                results.append(task(item))
+                yield results[-1]
+
+        yield task_map if on_ray else None
+
+    monkeypatch.setattr("distrec.workflows.predict.start_tasks", start_tasks)
+    monkeypatch.setattr("distrec.workflows.predict.ROWS_PER_TASK", 1)
+    run, output = trained[0]["output"], f"{bucket}/scores"
+    rows = str(Path(run).parent / "[tv]*.parquet")
+    assert distrec.predict(run, rows, output, on_ray=True, quiet=True) == 8500
+    assert len(pickle.dumps(results)) < 2000
+    parts = [read_parquet(f"{output}/{name}") for name in storage.names_in(output)]
+    distrec.predict(run, rows, output, quiet=True)
+    assert len(parts) == 3 and storage.names_in(output) == ["part-00000.parquet"]
+    assert pa.concat_tables(parts) == read_parquet(f"{output}/part-00000.parquet")

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from distrec import storage
-from distrec.data.parquet import open_row_groups, read_footer, write_parquet
+from distrec.data.parquet import bytes_of_rows, open_row_groups, read_footer, table_of_rows, write_parquet
 from distrec.data.records import Records
 from distrec.data.spills import Spill, read_spills, write_spill
 from distrec.features.keys import MISSING
@@ -61,6 +60,9 @@ def task_rows(rows: int, width: int) -> int:
 
 
 def spill_records(path: str, batches: list[Records], dealing: Dealing) -> Spill:
+    if not dealing.by_user:  # Training never reads the users' keys, which would not compress.
+        for batch in batches:
+            batch.users[:] = 0
     return write_spill(
         path, [it.matrix for it in batches], list(map(dealing.shard_of, batches)), dealing.shards
     )
@@ -76,9 +78,7 @@ def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing) ->
         records.lots.astype(np.uint64) << np.uint64(32) | np.arange(len(records), dtype=np.uint64)
     )
     records = records[order.astype(np.uint32)]
-    column = pa.Array.from_buffers(pa.binary(4 * width), len(records), [None, pa.py_buffer(records.matrix)])
-    schema = pa.schema([pa.field("record", column.type, nullable=False)])
-    size, version = write_parquet(path, pa.Table.from_arrays([column], schema=schema), dealing.block_rows)
+    size, version = write_parquet(path, table_of_rows(records.matrix), dealing.block_rows)
     starts = range(0, len(records), dealing.block_rows)
     return [
         Block(path, index, min(dealing.block_rows, len(records) - at), size, version)
@@ -91,7 +91,9 @@ def read_blocks(blocks: Sequence[Block]) -> list[Records]:
 
     def read(block: Block) -> Records:
         with open_row_groups(block.path, [block.row_group], None, block.shard_bytes, block.version) as shard:
-            return _records(shard.read_row_group(block.row_group, use_threads=False))
+            return Records(
+                bytes_of_rows(shard.read_row_group(block.row_group, use_threads=False)).view(np.int32)
+            )
 
     if not blocks:
         return []
@@ -101,13 +103,6 @@ def read_blocks(blocks: Sequence[Block]) -> list[Records]:
         lambda block: read_footer(block.path, block.shard_bytes, block.version), firsts, blocks[0].path
     )
     return storage.map_requests(read, blocks, blocks[0].path)
-
-
-def _records(table: pa.Table) -> Records:
-    chunks = table.column(0)
-    column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-    width = column.type.byte_width // 4
-    return Records(np.frombuffer(column.buffers()[1], np.int32, len(column) * width).reshape(-1, width))
 
 
 def first_rows(blocks: Sequence[Block], count: int) -> Records:

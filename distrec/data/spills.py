@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from distrec import storage
+from distrec.data.parquet import as_parquet, bytes_of_rows, table_of_rows
 
 SPILL_BYTES = 1 << 26
 
@@ -34,13 +36,13 @@ def write_spill(path: str, batches: list[np.ndarray], shards_of_rows: list[np.nd
                 batches[batch].take(orders[batch][bounds[batch, shard] : bounds[batch, shard + 1]], axis=0)
                 for batch in np.flatnonzero(counts[:, shard])
             ]
-            file.writelines(_packed(path, [rows.reshape(-1).view(np.uint8).data for rows in stretches]))
+            file.writelines(_packed(path, stretches))
             ends[shard + 1] = file.tell()
     return Spill(path, np.maximum.accumulate(ends))
 
 
 def read_spills(spills: list[Spill], shard: int) -> bytes:
-    def read(spill: Spill) -> bytes | pa.Buffer:
+    def read(spill: Spill) -> Any:
         return _unpacked(
             spill.path, storage.read_bytes(spill.path, *spill.bounds[shard : shard + 2].tolist())
         )
@@ -49,15 +51,14 @@ def read_spills(spills: list[Spill], shard: int) -> bytes:
     return b"".join(storage.map_requests(read, filled, filled[0].path)) if filled else b""
 
 
-def _packed(path: str, parts: list[memoryview]) -> list[Any]:
-    """Compressing halves the bytes, which repays its time only over a network."""
+def _packed(path: str, stretches: list[np.ndarray]) -> list[Any]:
+    """Compressing repays its time only over a network."""
     if storage.is_local(path):
-        return parts
-    content = b"".join(parts)
-    return [len(content).to_bytes(8), pa.compress(content, "lz4_raw")]
+        return [rows.reshape(-1).view(np.uint8).data for rows in stretches]
+    return [as_parquet(path, table_of_rows(np.concatenate(stretches)))]
 
 
-def _unpacked(path: str, content: bytes) -> bytes | pa.Buffer:
+def _unpacked(path: str, content: bytes) -> Any:
     if storage.is_local(path):
         return content
-    return pa.decompress(memoryview(content)[8:], int.from_bytes(content[:8]), "lz4_raw")
+    return bytes_of_rows(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))

@@ -9,16 +9,17 @@ from distrec import storage
 from distrec.embeddings.tables import Tables, TableSpec
 from distrec.threads import map_in_threads
 
-_BYTES_AT_ONCE, _READS_AHEAD, _TABLES_AT_ONCE = 1 << 24, 4, 3
+_BYTES_AT_ONCE, _READS_AHEAD, _TABLES_AT_ONCE = 1 << 24, 4, 4
 
 
 def save_parts(tables: Tables, folder: str) -> bool:
     """Save this worker's rows and their optimiser state. Returns whether all of it is finite."""
-    finite = True
-    for part in tables.parts():
-        for name, values in (("rows", part.rows), ("squares", part.squares)):
-            finite &= save_rows(values, part.start, f"{folder}/{part.spec.field.index}/{name}")
-    return finite
+    files = [
+        (values, part.start, f"{folder}/{part.spec.field.index}/{name}")
+        for part in tables.parts()
+        for name, values in (("rows", part.rows), ("squares", part.squares))
+    ]
+    return all(list(map_in_threads(lambda file: save_rows(*file), files, _tables_at_once(folder))))
 
 
 def restore_parts(tables: Tables, folder: str) -> None:
@@ -78,6 +79,10 @@ def _files_of(table: str, total: int) -> list[tuple[str, int, range]]:
     return [(f"{table}/{first:010}", 0, range(first, stop)) for first, stop in pairwise([*starts, total])]
 
 
+def _tables_at_once(folder: str) -> int:
+    return 1 if storage.is_local(folder) else _TABLES_AT_ONCE
+
+
 def _parts_in(folder: str) -> list[str]:
     return [name for name in storage.names_in(folder) if name.isdigit()]
 
@@ -104,4 +109,4 @@ def join_parts(specs: list[TableSpec], parts_folder: str, folder: str) -> None:
             if file.size - header_size != 4 * spec.field.size * spec.width:
                 raise OSError(f"{parts} does not hold the whole table. Can every worker write there?")
 
-    list(map_in_threads(join, specs, 1 if storage.is_local(folder) else _TABLES_AT_ONCE))
+    list(map_in_threads(join, specs, _tables_at_once(folder)))

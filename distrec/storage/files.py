@@ -108,12 +108,10 @@ def names_in(folder: str) -> list[str]:
 def files_under(folder: str) -> dict[str, int]:
     """The size of each file at any depth, by its path within the folder. A link counts as a file."""
     if not is_local(folder):
-        inside = folder.removeprefix("s3://") + "/"
-        found = filesystem(folder).find(folder, detail=True).items()
         return {
-            path.removeprefix(inside): info["size"]
-            for path, info in found
-            if path.startswith(inside) and not path.endswith("/")
+            name: size
+            for name, size in filesystem(folder).sizes_under(folder).items()
+            if name[-1:] not in "/"
         }
     sizes: dict[str, int] = {}
     for name in names_in(folder):
@@ -130,14 +128,13 @@ def remove_files(paths: list[str]) -> None:
 
 
 def remove(path: str) -> None:
-    disk = filesystem(path)
     if not is_local(path):  # One by one, because `rm` would read brackets and stars in a name as a pattern.
-        found = disk.find(path, withdirs=True, detail=True)
-        remove_files([f"s3://{name}" for name in found if found[name]["type"] == "file"])
-        folders = [name for name in found if found[name]["type"] != "file"] if found else [path]
-        # Some servers keep a folder that has become empty.
-        for _, level in groupby(sorted(folders, key=_depth, reverse=True), key=_depth):
-            remove_files([f"s3://{name.removeprefix('s3://').rstrip('/')}/" for name in level])
+        names = filesystem(path).sizes_under(path)
+        remove_files([f"{path}/{name}" for name in names if name[-1:] not in "/"] or [path])
+        # Some servers keep a folder that has become empty, and some tools mark one with an object.
+        folders = {name[: at + 1] for name in names for at, character in enumerate(name) if character == "/"}
+        for _, level in groupby(sorted({*folders, ""}, key=_depth, reverse=True), key=_depth):
+            remove_files([f"{path}/{name}" for name in level])
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
@@ -150,12 +147,10 @@ def _depth(path: str) -> int:
 
 def copy(source: str, target: str) -> None:
     """Copy a file, or a folder with all that is in it."""
-    names = list(files_under(source))
-    copy_files(
-        {f"{source}/{name}": f"{target}/{name}" for name in names}
-        if names or is_folder(source)
-        else {source: target}
-    )
+    if is_folder(source):
+        copy_files({f"{source}/{name}": f"{target}/{name}" for name in files_under(source)})
+    else:
+        copy_files({source: target})
 
 
 def copy_files(targets: dict[str, str]) -> None:

@@ -29,6 +29,17 @@ class _S3(S3FileSystem):
 
     call_s3 = sync_wrapper(_call_s3)
 
+    def sizes_under(self, folder: str) -> dict[str, int]:
+        """Of the objects at any depth, by their keys within the folder. `find` takes thrice the requests."""
+        bucket, key, _ = self.split_path(folder)
+        prefix, sizes, page = f"{key}/" if key else "", dict[str, int](), dict[str, str]()
+        while True:
+            answer = self.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **page)
+            sizes |= {it["Key"].removeprefix(prefix): it["Size"] for it in answer.get("Contents", [])}
+            if not answer.get("IsTruncated"):
+                return sizes
+            page = {"ContinuationToken": answer["NextContinuationToken"]}
+
 
 def connect() -> S3FileSystem:
     """Credentials, region and endpoint come from the usual AWS settings, in each process."""

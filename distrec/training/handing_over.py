@@ -15,8 +15,9 @@ def write_handover(job: Job, position: Position, folder: str) -> None:
     storage.Checksums.load(job.prepared.folder).copy(HANDOVER, folder)
     tables = [f"{TABLES}/{index}/squares" for index in storage.names_in(f"{best}/{TABLES}")]
     state = storage.Checksums.load(best)
-    for name in (REPLICATED, *tables):
-        state.copy(name, f"{folder}/{STATE}/{name}")
+    storage.map_requests(
+        lambda name: state.copy(name, f"{folder}/{STATE}/{name}"), [REPLICATED, *tables], folder
+    )
     trained_lineage(job, position).save(folder)
 
 
