@@ -4,7 +4,7 @@ BIN := .venv/bin
 SANDBOX ?=
 TORCHREC ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 
-.PHONY: install s3-server demo test lint format
+.PHONY: install s3-server demo test gpu-report lint format
 
 install: .venv/installed
 
@@ -28,6 +28,9 @@ demo: install
 # The tests that start Ray spend much of their time waiting, so the others run beside them.
 test: install
 	OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(SANDBOX) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+
+gpu-report: install
+	$(BIN)/python benchmarks/gpu_report.py gpu-report.md
 
 lint: install
 	$(BIN)/ruff check .

@@ -23,9 +23,8 @@ def main() -> None:
     config = load_config(arguments.folder / "config.yaml", ["train.epochs=1", *arguments.overrides])
     rates = with_model_defaults(config).train
 
-    print(
-        "| Batch | Steps | Rates times | Validation AUC | Validation log loss | Test AUC |\n|--:|--:|--:|--:|--:|--:|"
-    )
+    print("| Batch | Steps | Rates times | Validation AUC | Validation log loss | Test AUC | Rows/s |")
+    print("|--:|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as output:
         for batch in arguments.batches:
             for factor in sorted({1, max(batch / LARGEST_BATCH, 1) ** 0.5}):
@@ -40,8 +39,9 @@ def main() -> None:
                     metrics["test"]["as_is"],
                     -(-metrics["train"]["rows"] // batch),
                 )
+                rate = metrics["speed"]["train_rows_per_s"]
                 figures = f"{valid['auc']:.4f} | {valid['logloss']:.4f} | {test['auc']:.4f}"
-                print(f"| {batch:,} | {steps:,} | {factor:g} | {figures} |", flush=True)
+                print(f"| {batch:,} | {steps:,} | {factor:g} | {figures} | {rate:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from distrec.errors import InputError
 
 
 def version_of(info: Info) -> str:
-    return f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
+    return f"{info['size']}:{info.get('ETag') or info.get('etag') or info.get('mtime')}"
 
 
 def stamp_of(info: Info) -> str:
@@ -53,8 +53,8 @@ class Snapshot:
             return False
         if self.checksum is not None and info["type"] == "file":
             return _checksum_at(path, stamp_of(info)) != self.checksum
-        if version_of(info) != self.version:
-            return True
+        if version_of(info) != self.version or not storage.is_local(path):
+            return version_of(info) != self.version
         # Another node may number the inodes of a shared disk differently.
         return socket.gethostname() == self.host and _access(info) == self.access
 

@@ -54,7 +54,8 @@ def _add_actions(root: str) -> pa.Table:
     local = storage.is_local(root)
     try:
         table = deltalake.DeltaTable(
-            Path(root).as_uri() if local else root, storage_options=None if local else _s3_options()
+            Path(root).as_uri() if local else root,
+            storage_options=_s3_options() if root.startswith("s3://") else None,
         )
         mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
         if mapping.lower() != "none":

@@ -37,7 +37,7 @@ class TableFinder:
         """The Delta table that the folder is in. A table of another format stops the run."""
         if folder not in self._tables:
             parent = folder.rpartition("/")[0]
-            has_parent = folder and parent != "s3:/"
+            has_parent = folder and not parent.endswith(":/")
             self._tables[folder] = self._table_at(folder) or (self.table_of(parent) if has_parent else None)
         return self._tables[folder]
 
@@ -63,6 +63,8 @@ class TableFinder:
             return {name for name in _MARKS if os.path.isdir(f"{folder}/{name}")}
         if folder in self._names:
             return self._names[folder]
+        if storage.scheme_of(folder) != "s3://":
+            return {name for name in _MARKS if storage.is_folder(f"{folder}/{name}")}
         client = storage.filesystem(folder)
         bucket, key, _ = client.split_path(folder)
         page = client.call_s3("list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", Delimiter="/")

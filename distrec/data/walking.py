@@ -57,7 +57,7 @@ class Selection:
         return hidden and not any(step[:1] == name[0] and fnmatchcase(name, step) for step in self.steps)
 
     def _walk(self, folder: str, steps: tuple[str, ...]) -> Iterator[tuple[str, Info]]:
-        disk, scheme = storage.filesystem(folder), "" if storage.is_local(folder) else "s3://"
+        disk, scheme = storage.filesystem(folder), storage.scheme_of(folder)
         to_any_depth = not steps or steps[0] == "**"
         if scheme and to_any_depth:
             yield from ((scheme + name, info) for name, info in disk.find(folder, detail=True).items())

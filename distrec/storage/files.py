@@ -21,10 +21,25 @@ from distrec.threads import Item, Result, map_in_threads
 PathLike = str | os.PathLike[str]
 # A request to S3 waits some 20 ms for its first byte, so many are made at once, and none for very many bytes.
 REQUESTS_AT_ONCE, RANGE_BYTES, RANGES_AHEAD = 24, 1 << 23, 4
+_INPUT_STORES = {"gs://": "gcs", "abfs://": "azure"}
+"""Each with the extra that reads it."""
 
 
 def is_local(path: str) -> bool:
     return "://" not in path
+
+
+def scheme_of(path: str) -> str:
+    """Such as `s3://`; empty for a local path."""
+    return "" if is_local(path) else f"{path.partition('://')[0]}://"
+
+
+def require_writable_store(path: str) -> None:
+    """Locks and whole writes rest on S3's conditional and multipart uploads."""
+    if scheme_of(path) in _INPUT_STORES:
+        raise InputError(
+            f"{path}: only inputs can be on {scheme_of(path)}. Runs and scores need a disk or s3://."
+        )
 
 
 def absolute(path: PathLike) -> str:
@@ -40,8 +55,15 @@ def absolute(path: PathLike) -> str:
 def filesystem(path: str) -> AbstractFileSystem:
     if is_local(path):
         return fsspec.filesystem("file", auto_mkdir=True)
-    if not path.startswith("s3://"):
-        raise InputError(f"{path.split('?')[0]} is neither a local path nor an s3:// one.")
+    if (scheme := scheme_of(path)) in _INPUT_STORES:
+        try:
+            return fsspec.filesystem(scheme.removesuffix("://"), use_listings_cache=False)
+        except ImportError:
+            raise InputError(
+                f"Reading {scheme} needs an extra: pip install '.[{_INPUT_STORES[scheme]}]'"
+            ) from None
+    if scheme != "s3://":
+        raise InputError(f"{path.split('?')[0]} is neither a local path nor an s3://, gs:// or abfs:// one.")
     from distrec.storage.s3 import connect
 
     return connect()
@@ -79,6 +101,8 @@ def _kind(path: str) -> str | None:
 @contextmanager
 def open_file(path: str, mode: str = "rb", **options: Any) -> Iterator[IO[bytes]]:
     disk = filesystem(path)
+    if mode == "wb":
+        require_writable_store(path)
     try:
         with (
             uploading(disk, path)
@@ -97,7 +121,7 @@ def names_in(folder: str) -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError):
         if is_local(folder):
             return sorted(os.listdir(folder))
-        inside = folder.removeprefix("s3://") + "/"
+        inside = folder.removeprefix(scheme_of(folder)) + "/"
         paths = filesystem(folder).ls(folder, detail=False)
         return sorted(
             {path.removeprefix(inside).rstrip("/") for path in paths if path.startswith(inside)} - {""}
@@ -108,6 +132,7 @@ def names_in(folder: str) -> list[str]:
 def files_under(folder: str) -> dict[str, int]:
     """The size of each file at any depth, by its path within the folder. A link counts as a file."""
     if not is_local(folder):
+        require_writable_store(folder)
         return {
             name: size
             for name, size in filesystem(folder).sizes_under(folder).items()

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from distrec.errors import InputError, TakenOver
-from distrec.storage.files import filesystem, is_local, read_bytes, remove
+from distrec.storage.files import filesystem, is_local, read_bytes, remove, require_writable_store
 
 LEASE = ".distrec-lock"
 # The holder renews its lease this often. One that has stood still for longer than the second is free.
@@ -33,6 +33,7 @@ class Claim:
 
 @contextmanager
 def exclusive(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+    require_writable_store(folder)
     with _locked(folder, note) if is_local(folder) else _leased(folder, note) as claim:
         yield claim
 
