@@ -4,12 +4,15 @@ Each task sorts its rows by the shard that they go to, and writes them to one sp
 task then collects its stretch of every spill file.
 """
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from distrec import storage
+from distrec.data.parquet import as_parquet, bytes_of_rows, table_of_rows
 
 SPILL_BYTES = 1 << 26
 
@@ -26,13 +29,36 @@ def write_spill(path: str, batches: list[np.ndarray], shards_of_rows: list[np.nd
     orders = [np.argsort(it.astype(narrow), kind="stable") for it in shards_of_rows]
     counts = np.stack([np.bincount(it.astype(narrow), minlength=shards) for it in shards_of_rows])
     bounds = np.pad(counts.cumsum(1), ((0, 0), (1, 0)))
+    ends = np.zeros(shards + 1, np.int64)
     with storage.open_file(path, "wb") as file:
-        for shard, batch in zip(*np.nonzero(counts.T), strict=True):
-            rows = batches[batch].take(orders[batch][bounds[batch, shard] : bounds[batch, shard + 1]], axis=0)
-            file.write(rows.reshape(-1).view(np.uint8).data)
-    return Spill(path, bounds.sum(0) * batches[0].itemsize * math.prod(batches[0].shape[1:]))
+        for shard in np.flatnonzero(counts.any(axis=0)):
+            stretches = [
+                batches[batch].take(orders[batch][bounds[batch, shard] : bounds[batch, shard + 1]], axis=0)
+                for batch in np.flatnonzero(counts[:, shard])
+            ]
+            file.writelines(_packed(path, stretches))
+            ends[shard + 1] = file.tell()
+    return Spill(path, np.maximum.accumulate(ends))
 
 
 def read_spills(spills: list[Spill], shard: int) -> bytes:
-    stretches = [(spill.path, int(spill.bounds[shard]), int(spill.bounds[shard + 1])) for spill in spills]
-    return b"".join(storage.read_bytes(path, start, end) for path, start, end in stretches if end > start)
+    def read(spill: Spill) -> Any:
+        return _unpacked(
+            spill.path, storage.read_bytes(spill.path, *spill.bounds[shard : shard + 2].tolist())
+        )
+
+    filled = [spill for spill in spills if spill.bounds[shard + 1] > spill.bounds[shard]]
+    return b"".join(storage.map_requests(read, filled, filled[0].path)) if filled else b""
+
+
+def _packed(path: str, stretches: list[np.ndarray]) -> list[Any]:
+    """Compressing repays its time only over a network."""
+    if storage.is_local(path):
+        return [rows.reshape(-1).view(np.uint8).data for rows in stretches]
+    return [as_parquet(path, table_of_rows(np.concatenate(stretches)))]
+
+
+def _unpacked(path: str, content: bytes) -> Any:
+    if storage.is_local(path):
+        return content
+    return bytes_of_rows(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))

@@ -11,6 +11,7 @@ from s3fs import S3FileSystem
 
 # botocore's own retries can all be spent within a second or two.
 SECONDS_OF_PATIENCE = 60
+MOST_CONNECTIONS = 64
 
 
 class _S3(S3FileSystem):
@@ -28,11 +29,24 @@ class _S3(S3FileSystem):
 
     call_s3 = sync_wrapper(_call_s3)
 
+    def sizes_under(self, folder: str) -> dict[str, int]:
+        """Of the objects at any depth, by their keys within the folder. `find` takes thrice the requests."""
+        bucket, key, _ = self.split_path(folder)
+        prefix, sizes, page = f"{key}/" if key else "", dict[str, int](), dict[str, str]()
+        while True:
+            answer = self.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **page)
+            sizes |= {it["Key"].removeprefix(prefix): it["Size"] for it in answer.get("Contents", [])}
+            if not answer.get("IsTruncated"):
+                return sizes
+            page = {"ContinuationToken": answer["NextContinuationToken"]}
+
 
 def connect() -> S3FileSystem:
     """Credentials, region and endpoint come from the usual AWS settings, in each process."""
     # Other processes write to the same folders, so a remembered listing would be stale.
-    return _S3(use_listings_cache=False)
+    # s3fs would read 50 MB ahead, and ask for the size of each small file before it reads it.
+    options = {"default_block_size": 1 << 23, "max_concurrency": 1}
+    return _S3(use_listings_cache=False, config_kwargs={"max_pool_connections": MOST_CONNECTIONS}, **options)
 
 
 def _may_pass(error: Exception) -> bool:
