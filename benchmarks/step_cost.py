@@ -29,7 +29,7 @@ from distrec.data.sources import find_sources
 from distrec.data.tasks import map_in_threads
 from distrec.progress import Progress
 from distrec.sampling.schedule import RAMP_STAGES
-from distrec.training.defaults import resolve, with_model_defaults
+from distrec.training.defaults import LARGEST_BATCH_ON_GPUS, resolve, with_model_defaults
 from distrec.training.learner import Learner
 from distrec.workers import Workers
 
@@ -37,8 +37,9 @@ BATCH_SIZE, STEPS = 4096, 40
 PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "addmm_": 1}  # Where the first factor is among the arguments.
 
 # Assumed, not measured: H100s, eight to a node, each with eight CPU cores and 400 Gbit/s to other nodes.
-ROWS_PER_GPU, ROWS = 16_384, 1e9
-GPU_BYTES_PER_SECOND, SECONDS_PER_LAUNCH, SECONDS_PER_COLLECTIVE = 2e12, 8e-6, 100e-6
+ROWS = 1e9
+SMALL_STEP_ROWS = 32  # So few that a sharded step is all overhead.
+GPU_BYTES_PER_SECOND, SECONDS_PER_COLLECTIVE = 2e12, 100e-6
 LINK_BYTES_PER_SECOND, STORAGE_BYTES_PER_SECOND_A_NODE = {8: 200e9, 64: 30e9}, 5e9
 
 
@@ -63,8 +64,10 @@ class Counting(TorchDispatchMode):
         return result
 
 
-def learner_of(config_path: Path, model: str, folder: str, workers: Workers) -> Learner:
-    settings = (f"model.name={model}", "model.dim=64", f"train.batch_size={BATCH_SIZE}", "train.epochs=1")
+def learner_of(
+    config_path: Path, model: str, folder: str, workers: Workers, batch: int = BATCH_SIZE
+) -> Learner:
+    settings = (f"model.name={model}", "model.dim=64", f"train.batch_size={batch}", "train.epochs=1")
     config = with_model_defaults(load_config(config_path, (*settings, "data.valid=none", "data.test=none")))
     folder = f"{folder}/{config.model.track_records}"
     prepared = open_prepared(folder) or prepare(
@@ -120,26 +123,33 @@ def count_on_two_workers(rank: int, config_path: Path, folder: str) -> None:
     for step, rows in enumerate(islice(batches_of(learner), 2)):
         with Counting() as counting:
             learner.step(learner.feed(rows, step), step)
-    Path(folder, f"counts-{rank}").write_text(json.dumps(counting.counts))
+    counts = dict(counting.counts)
+    small = learner_of(config_path, "cccc_plus", folder, Workers(rank, 2), 2 * SMALL_STEP_ROWS)
+    times = []
+    for inputs in [small.feed(rows, 0) for rows in islice(batches_of(small), STEPS)]:
+        began = time.thread_time()
+        small.step(inputs, 0)
+        times.append(time.thread_time() - began)
+    Path(folder, f"counts-{rank}").write_text(json.dumps(counts | {"overhead": float(np.median(times))}))
     dist.destroy_process_group()
 
 
-def print_estimate(cost: Cost, sharded: dict[str, int]) -> None:
-    """Transfers and the host's work overlap the step. Collectives do not."""
+def print_estimate(cost: Cost, sharded: dict[str, float]) -> None:
+    """At the default batch. Transfers and the host's work overlap the step. Collectives do not."""
     exchanged, calls = sharded["alltoall_base_ bytes"] / (BATCH_SIZE / 2), sharded["alltoall_base_ calls"] + 1
-    print("\n| GPUs | Launching | Computing | Collectives | Host | Storage | Rows/s | A billion rows |")
-    print("|--:|--:|--:|--:|--:|--:|--:|--:|")
+    print("\n| GPUs | Rows each | Launching | Computing | Collectives | Host | Storage | Rows/s | An epoch |")
+    print("|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
     for gpus, link in LINK_BYTES_PER_SECOND.items():
-        launching = sharded["operations"] * SECONDS_PER_LAUNCH
-        computing = cost.counts["bytes"] * ROWS_PER_GPU / BATCH_SIZE / GPU_BYTES_PER_SECOND
-        sent = exchanged * ROWS_PER_GPU + 2 * sharded["allreduce_ bytes"]
+        launching, rows = sharded["overhead"], LARGEST_BATCH_ON_GPUS // gpus
+        computing = cost.counts["bytes"] * rows / BATCH_SIZE / GPU_BYTES_PER_SECOND
+        sent = exchanged * rows + 2 * sharded["allreduce_ bytes"]
         collectives = calls * SECONDS_PER_COLLECTIVE + sent / link
         # One Ray Data task reads for each worker, and up to four threads draw its masks.
-        host = max(cost.reading, cost.sampling / 4) * ROWS_PER_GPU / BATCH_SIZE
-        storage = 8 * ROWS_PER_GPU * cost.stored_bytes / STORAGE_BYTES_PER_SECOND_A_NODE
-        rate = gpus * ROWS_PER_GPU / max(max(launching, computing) + collectives, host, storage)
+        host = max(cost.reading, cost.sampling / 4) * rows / BATCH_SIZE
+        storage = 8 * rows * cost.stored_bytes / STORAGE_BYTES_PER_SECOND_A_NODE
+        rate = gpus * rows / max(max(launching, computing) + collectives, host, storage)
         times = " | ".join(f"{1000 * it:.1f} ms" for it in (launching, computing, collectives, host, storage))
-        print(f"| {gpus} | {times} | {rate / 1e6:.0f} million | {ROWS / rate:.0f} s |")
+        print(f"| {gpus} | {rows:,} | {times} | {rate / 1e6:.0f} million | {ROWS / rate:.0f} s |")
 
 
 def main() -> None:

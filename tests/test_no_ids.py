@@ -60,3 +60,13 @@ def test_nothing_is_said_of_an_id_that_is_not_there_and_the_context_goes_missing
     assert not re.findall(
         rf"(?i)\b({'|'.join(unspoken)})s?\b", re.sub("<.*?>|Listing users and items", " ", page)
     )
+
+
+@pytest.mark.parametrize("sides", IDS.values(), ids=IDS)
+def test_a_warm_start_goes_on_and_can_be_compared(tmp_path, sides):
+    train(tmp_path, sides)
+    pq.write_table(make_rows(1500, 7), later := tmp_path / "later.parquet")
+    again = (f"data.train={later}", f"train.warm_start={tmp_path}/run", f"output={tmp_path}/next")
+    assert distrec.train(tmp_path / "run/config.yaml", *again, quiet=True)["test"]["as_is"]["auc"] > 0.75
+    verdict = distrec.compare(tmp_path / "next", tmp_path / "run", tmp_path / "test.parquet", quiet=True)
+    assert verdict["slices"]["as_is"]["rows"] == 1500

@@ -137,11 +137,23 @@ def test_cut_rows_of_one_class_or_of_no_weight_stop_nothing(tmp_path):
         "click": rows.assign(click=rows.click * ~late),
         "weight": rows.assign(weight=1.0 * ~late),
     }.items():
-        metrics = distrec.train(
-            feed_config(tmp_path, changed, name), "data.weight=weight", "train.epochs=1", quiet=True
-        )
+        settings = ("data.weight=weight", "train.epochs=1", "train.accept_drift=true")
+        metrics = distrec.train(feed_config(tmp_path, changed, name), *settings, quiet=True)
         assert ("refit" in metrics) == (name == "click")
         assert np.isfinite(distrec.load(tmp_path / name).predict(rows)).all()
+
+
+@pytest.mark.parametrize("lost", [400, 800])
+def test_newest_rows_whose_clicks_are_missing_are_not_learnt(tmp_path, capsys, lost):
+    rows = feed(4000, 0, 2)
+    config = feed_config(tmp_path, rows.assign(click=rows.click * (rows.index < 4000 - lost)))
+    assert "refit" not in distrec.train(config, "train.epochs=1")
+    assert "train.accept_drift=true" in capsys.readouterr().err
+    assert distrec.load(tmp_path / "run").predict(rows).mean() == pytest.approx(rows.click.mean(), rel=0.1)
+    following = feed_config(tmp_path, feed(1000, 2, 1), "next")
+    assert distrec.train(following, f"train.warm_start={tmp_path}/run", quiet=True)["train"]["rows"] == 800
+    accepted = distrec.train(config, "train.epochs=1", "train.accept_drift=true", overwrite=True, quiet=True)
+    assert accepted["refit"]["rows"] == 800
 
 
 @pytest.mark.parametrize("refit", ["true", "false"])

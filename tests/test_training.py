@@ -9,6 +9,9 @@ from logs import make_rows, settings_for, write_log
 from sklearn.metrics import roc_auc_score
 
 import distrec
+from distrec.config import load_config
+from distrec.data.prepared import Size
+from distrec.training.defaults import resolve
 
 
 def test_a_run_learns_and_writes_its_outputs(trained):
@@ -122,3 +125,14 @@ def test_a_model_with_no_gradient_steps_reports_no_loss(tmp_path, capsys):
     metrics = distrec.train(write_log(tmp_path), "task=ranking", "model.name=als", "train.epochs=2")
     assert [epoch["loss"] for epoch in metrics["train"]["history"]] == [None, None]
     assert "loss" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch"), [(10**5, 1024), (10**6, 4096), (11 * 10**6, 16_384), (10**10, 262_144)]
+)
+def test_on_gpus_the_batch_grows_as_far_as_an_epoch_keeps_enough_steps(tmp_path, rows, batch):
+    size, config = Size(rows, 100, 100, 0, 0, table_rows=200), load_config(settings_for(tmp_path))
+    for hardware in ("train.device=cuda", "cluster={workers: 8, gpu: true}"):
+        assert resolve(load_config(config, [hardware]), size).train.batch_size == batch
+    assert resolve(config, size).train.batch_size == min(batch, 4096)
+    assert resolve(config, size, on_gpus=True).train.batch_size == batch

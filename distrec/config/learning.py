@@ -102,7 +102,7 @@ class Train(Section):
     warm_start: Path | None = None
     """A finished run to go on from. Model and sampling settings that are not given are then that run's."""
     accept_drift: bool = False
-    """Let a warm start learn rows whose mean label has collapsed or leapt, which otherwise stops it."""
+    """Learn rows whose mean label has collapsed or leapt, which otherwise stop a warm start or a refit."""
     forget_after: int | None = Field(default=None, ge=1)
     """Drop the IDs and values that this many runs in a row have not met. By default, none are dropped."""
     checkpoint_every: float = Field(default=60, ge=0)

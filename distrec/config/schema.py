@@ -57,6 +57,10 @@ class Config(Section):
         return {"user": self.user, "item": self.item}
 
     @property
+    def on_gpus(self) -> bool:
+        return self.cluster.gpu if self.cluster else self.train.device == "cuda"
+
+    @property
     def id_fields(self) -> dict[str, str]:
         """By side, the name of the model's ID field. Where the log has no such ID, it is always Unknown."""
         return {side: entity.id or f"no {side} ID" for side, entity in self.entities.items()}

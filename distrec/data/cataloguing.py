@@ -110,7 +110,7 @@ def _take_census(
         for side, census in censuses.items():
             census.merge(found[side])
     for side, census in censuses.items():
-        if inherited:
+        if inherited and config.entities[side].id:
             inherited.add_entities(side, census)
     for side, ids in side_ids.items():
         censuses[side].add_side_table(side_tables, ids)

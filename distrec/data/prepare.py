@@ -17,7 +17,13 @@ from distrec.data.labels import Labels
 from distrec.data.prepared import REFIT, Prepared
 from distrec.data.pretrained import read_pretrained, write_pretrained
 from distrec.data.sources import Sources, load_side_tables
-from distrec.data.succession import hand_over, record_learnt, refuse_moved_label, report_changes
+from distrec.data.succession import (
+    collapsed_tail,
+    hand_over,
+    record_learnt,
+    refuse_moved_label,
+    report_changes,
+)
 from distrec.data.survey import Survey
 from distrec.data.tasks import MOST_THREADS, TaskMap, map_in_threads
 from distrec.errors import InputError
@@ -110,12 +116,18 @@ def _prepare_rows(survey: Survey, sources: Sources, side_tables: SideTables, sid
 def _prepare_refit(
     survey: Survey, sources: Sources, prepared: Prepared, side_tables: SideTables
 ) -> Prepared | None:
-    """A warm start with no rows of its own, which carries those that were cut. None if none has weight."""
+    """A warm start with no rows of its own, which carries those that were cut. None if they are of no use."""
     config = with_settings(survey.config, {"train.warm_start": prepared.folder, "train.forget_after": None})
     held_out = f"{prepared.handover_folder}/{HELD_OUT}"
-    sources = replace(
-        sources, parts={"carried": find_files([held_out], config.data)}, earlier=prepared.as_earlier()
-    )
+    carried = find_files([held_out], config.data)
+    if move := collapsed_tail(survey, carried):
+        survey.progress.note(
+            f"{move} That is in the newest rows, so the cut rows are not learnt. If they were logged "
+            "rightly, set train.accept_drift=true."
+        )
+        storage.remove(held_out)
+        return None
+    sources = replace(sources, parts={"carried": carried}, earlier=prepared.as_earlier())
     progress = OneStage(survey.progress, PREPARING_REFIT)
     survey = Survey(
         config, sources.parts, f"{prepared.folder}/{REFIT}", survey.task_map, progress, survey.cpus

@@ -4,18 +4,23 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
 from distrec.data.encoding import Written
+from distrec.data.files import File
 from distrec.data.fitting import Fitted
 from distrec.data.handover import HANDOVER, STATE, History, Lineage
+from distrec.data.labels import Labels
 from distrec.data.learnt import LEARNT, Learnt, repeats
+from distrec.data.reading import read_file
 from distrec.data.scan import Scan
-from distrec.data.sources import Sources, id_columns
+from distrec.data.sources import Sources, id_columns, target_columns, time_columns
 from distrec.data.survey import Survey
+from distrec.data.targets import read_labels, read_times, read_weights
 from distrec.errors import InputError
-from distrec.features.drift import Means, find_drift, find_moves
+from distrec.features.drift import FACTOR, Drift, Means, find_drift, find_moves
 from distrec.features.encoder import load_layout
 
 
@@ -53,6 +58,27 @@ def refuse_moved_label(sources: Sources, scan: Scan) -> None:
                 f"{move} Were these rows logged rightly? To learn them all the same, set "
                 "train.accept_drift=true."
             )
+
+
+def collapsed_tail(survey: Survey, held_out: list[File]) -> Drift | None:
+    """A collapse of the label in the newest rows, as when their clicks are still to come.
+
+    The refit learns them last, so they would spoil the model far beyond their share.
+    """
+    config = survey.config
+    if config.train.accept_drift or not (config.data.time and config.data.holdout == "rows"):
+        return None
+    columns = target_columns(config) + time_columns(config)
+    rows = pa.concat_tables(batch for file in held_out for batch in read_file(file, columns, config))
+    times, name = read_times(config, rows), str(config.data.label)
+    whole, before = survey.scans["train"].labels, _label_means(survey.scans["train"])
+    for newest in (rows, rows.filter(times >= np.median(times))):
+        labels = Labels.of(read_labels(config, newest), read_weights(config, newest))
+        # A mere swing in the newest rows is what the refit is there to learn.
+        if labels.weight and labels.mean < whole.mean and labels.deviation < whole.deviation / FACTOR:
+            for move in find_moves(before, {name: [labels.mean, labels.deviation, len(newest)]}):
+                return move
+    return None
 
 
 def hand_over(survey: Survey, sources: Sources, fitted: Fitted, written: Written) -> None:

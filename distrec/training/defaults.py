@@ -9,6 +9,8 @@ from distrec.models import model_class
 from distrec.models.ranking import ranker_class
 
 STEPS_PER_EPOCH, SMALLEST_BATCH, LARGEST_BATCH = 64, 128, 4096
+# A GPU needs large batches, and they cost no accuracy while an epoch has this many: see docs/scaling.md.
+STEPS_ON_GPUS, LARGEST_BATCH_ON_GPUS = 640, 1 << 18
 ROWS_TO_TRAIN_ON, MOST_EPOCHS, MOST_UNCHECKED_EPOCHS = 20_000_000, 40, 8
 LEARNING_RATES = {"adagrad": 0.05, "adam": 0.004}
 
@@ -36,19 +38,24 @@ def with_model_defaults(config: Config) -> Config:
     return filled(config, {"train.learning_rate": LEARNING_RATES[config.train.optimizer]})
 
 
-def resolve(config: Config, size: Size) -> Config:
+def resolve(config: Config, size: Size, on_gpus: bool | None = None) -> Config:
+    """`on_gpus` is for a resumed run, which keeps the defaults of the hardware that it began on."""
     config = with_model_defaults(config)
-    return _for_pairs(config, size) if config.task == "ranking" else _for_rows(config, size)
+    if config.task == "ranking":
+        return _for_pairs(config, size)
+    return _for_rows(config, size, config.on_gpus if on_gpus is None else on_gpus)
 
 
-def _for_rows(config: Config, size: Size) -> Config:
+def _for_rows(config: Config, size: Size, on_gpus: bool) -> Config:
     rows = size.rows + size.earlier_rows
-    batch_size = 1 << int(math.log2(max(rows / STEPS_PER_EPOCH, 1)))
+    batch_size = min(max(_power_of_two(rows / STEPS_PER_EPOCH), SMALLEST_BATCH), LARGEST_BATCH)
+    if on_gpus and size.table_rows:
+        batch_size = min(max(_power_of_two(size.rows / STEPS_ON_GPUS), batch_size), LARGEST_BATCH_ON_GPUS)
     epochs = min(math.ceil(ROWS_TO_TRAIN_ON / rows), MOST_EPOCHS)
     if config.data.valid == "none" and size.table_rows:
         epochs = min(epochs, _unchecked_epochs(rows, size.table_rows))
     from_rows = {
-        "train.batch_size": min(max(batch_size, SMALLEST_BATCH), LARGEST_BATCH),
+        "train.batch_size": batch_size,
         "train.epochs": epochs,
         "train.l2": _rounded(model_class(config.model.name).prior / rows),
     }
@@ -91,6 +98,10 @@ def _for_pairs(config: Config, size: Size) -> Config:
         "train.steps": max(STEPS_PER_EPOCH, math.ceil(laps / 4)),
     }
     return filled(config, from_pairs)
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << int(math.log2(max(most, 1)))
 
 
 def _rounded(value: float) -> float:

@@ -20,7 +20,6 @@ from distrec.errors import Diverged, InputError
 from distrec.features.encoder import load_encoder
 from distrec.inference.bundle import MANIFEST, write_bundle
 from distrec.training.checkpoints import LATEST, TRIALS
-from distrec.training.defaults import resolve
 from distrec.training.handing_over import write_handover
 from distrec.training.job import Job
 from distrec.training.refit import last_job
@@ -75,7 +74,9 @@ class RunFolder:
         """`given` is the config before any defaults were filled in."""
         self.path, self._config, self._given, self._claim = config.output, config, given, claim
         self.checkpoints, self._inputs = f"{self.path}/checkpoints", Inputs(sources)
-        self._shards_name = digest(shaping_digest(config, sources), config.train.refit)
+        self._shards_name = digest(
+            shaping_digest(config, sources), config.train.refit, config.train.accept_drift
+        )
         self._resumed: Record | None = None
         """That of the checkpoints, if this run goes on from them."""
 
@@ -154,7 +155,7 @@ class RunFolder:
         """
         self._claim.confirm()
         if self._resumed:
-            self._record = self._resumed.going_on_with(resolve(self._config, self._resumed.size))
+            self._record = self._resumed.going_on_with(self._resumed.resolve(self._config))
             resolved = self._record.config
         else:
             self._remove_checkpoints()

@@ -97,6 +97,10 @@ class Record:
     def size(self) -> Size:
         return Size(**self.saved["size"])
 
+    def resolve(self, config: Config) -> Config:
+        """With the defaults that this run was given."""
+        return resolve(config, self.size, self.config.on_gpus)
+
     def going_on_with(self, resolved: Config) -> Self:
         """With the settings that a resumed run may change. Keys that are newer than the record stay out."""
         return self.updated(config=_with_keys_of(self.saved["config"], resolved.model_dump()))
@@ -114,7 +118,7 @@ class Record:
         """How a run differs from this one. A key that is newer than the record counts only if it is given."""
         ignored = (*_INCIDENTAL, *(() if finished else _FREE_ON_RESUMING))
         ignored += _FREE_AFTER_DIVERGING if self.saved["diverged"] else ()
-        before, now = flattened(self.config.model_dump()), flattened(resolve(config, self.size).model_dump())
+        before, now = flattened(self.config.model_dump()), flattened(self.resolve(config).model_dump())
         asked = flattened(given.model_dump(exclude_unset=True)) if given else {}
         newer = before.keys() - flattened(self.saved["config"]).keys() - asked.keys()
         for key in now | before:
