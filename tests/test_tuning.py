@@ -1,6 +1,7 @@
 """A sweep's space, ledger and report. tests/test_cluster.py runs whole sweeps."""
 
 import csv
+from itertools import combinations
 
 import pytest
 from logs import prepared_for, write_log
@@ -57,6 +58,16 @@ def test_the_search_closes_in_on_the_best_settings(log, tmp_path):
     assert sum(figures[-10:]) < sum(figures[:10]) / 2
     assert with_settings(config, ledger.best.settings).model.hidden == [8, 4]
     assert all(isinstance(trial.settings["model.dim"], int) for trial in ledger.trials[1:])
+
+
+def test_trials_that_run_side_by_side_get_settings_apart(log, tmp_path):
+    config, gaps = prepared_for(log, "tune.space.model.dropout={low: 0, high: 0.9}")[0], []
+    for seed in range(10):
+        seeded = with_settings(config, {"train.seed": seed})
+        ledger = played(seeded, tmp_path / str(seed), 10, lambda it: abs(it["model.dropout"] - 0.5))
+        running = [ledger.next_trial().settings["model.dropout"] for _ in range(4)]
+        gaps += [abs(first - second) for first, second in combinations(running, 2)]
+    assert sum(gap < 0.01 for gap in gaps) <= 1 and sum(gaps) / len(gaps) > 0.15
 
 
 def test_a_new_ledger_goes_on_with_the_unfinished_trial(log, tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution
+from optuna.trial import TrialState, create_trial
 
 from distrec import storage
 from distrec.config import Config
@@ -89,23 +90,24 @@ class Ledger:
                     storage.remove(trial_folder(self._folder, other.number))
 
     def _suggestion(self) -> dict[str, Any]:
-        """Optuna's next point, given all trials that have ended. A failed one counts as the worst."""
+        """Optuna's next point, away from the running trials. A failed one counts as the worst."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         seed = seed_of("sweep", self._config.train.seed, len(self.trials)) % 2**32
-        study = optuna.create_study(
-            sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-        )
+        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed, constant_liar=True)
+        study = optuna.create_study(sampler=sampler)
         choices = {key for key, it in self.space.items() if isinstance(it, CategoricalDistribution)}
         for trial in self.trials:
             point = {
                 key: json.dumps(it) if key in choices else it for key, it in self.values_of(trial).items()
             }
+            state, figure = TrialState.RUNNING, None
             if trial.status != "running":
+                state = TrialState.COMPLETE
                 figure = float("inf") if trial.status == "failed" else trial.figures[-1]
-                with suppress(ValueError, TypeError):  # The defaults may lie outside the space.
-                    study.add_trial(
-                        optuna.trial.create_trial(params=point, distributions=self.space, value=figure)
-                    )
+            with suppress(ValueError, TypeError):  # The defaults may lie outside the space.
+                study.add_trial(
+                    create_trial(state=state, value=figure, params=point, distributions=self.space)
+                )
         point = study.ask(self.space).params
         return {
             key: json.loads(it) if key in choices else self._rounded(key, it) for key, it in point.items()
