@@ -85,6 +85,15 @@ spec:
           spec:
             serviceAccountName: distrec
             nodeSelector: {eks.amazonaws.com/capacityType: SPOT}
+            # PyPI's FBGEMM has no kernels for older GPUs, such as the T4 of g4dn or the V100 of p3.
+            affinity:
+              nodeAffinity:
+                requiredDuringSchedulingIgnoredDuringExecution:
+                  nodeSelectorTerms:
+                    - matchExpressions:
+                        - key: node.kubernetes.io/instance-type
+                          operator: In
+                          values: [g5.2xlarge, g6.2xlarge, g6e.2xlarge]
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             securityContext: *non-root

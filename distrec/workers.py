@@ -33,6 +33,14 @@ class Workers:
             values.copy_(reachable)
         return values
 
+    def devices(self) -> list[torch.device]:
+        """Each worker's device, as that worker numbers it. Every worker must call this."""
+        if self.device.index is None:
+            return [self.device] * self.count
+        indices = torch.zeros(self.count, dtype=torch.int64)
+        indices[self.rank] = self.device.index
+        return [torch.device(self.device.type, index) for index in self.add_up(indices).tolist()]
+
     def share_of(self, rows: range, rank: int | None = None) -> range:
         """This worker's, or another's, stretch of some rows."""
         rank = self.rank if rank is None else rank

@@ -94,6 +94,15 @@ def test_only_workers_run_on_spot_nodes():
     assert NODES["gpu"]["InstanceMarketOptions"]["MarketType"] == "spot"
 
 
+def test_workers_get_only_gpus_that_fbgemm_has_kernels_for():
+    affinity = WORKERS["template"]["spec"]["affinity"]["nodeAffinity"]
+    [term] = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    [rule] = term["matchExpressions"]
+    assert (rule["key"], rule["operator"]) == ("node.kubernetes.io/instance-type", "In")
+    families = {it.split(".")[0] for it in [*rule["values"], NODES["gpu"]["InstanceType"]]}
+    assert families <= {"g5", "g6", "g6e", "p4d", "p5"}
+
+
 @pytest.mark.parametrize("group", [HEAD, WORKERS], ids=["head", "workers"])
 def test_the_object_store_fits_in_shared_memory(group):
     pod = group["template"]["spec"]

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import torch
-import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from torchrec import EmbeddingCollection, EmbeddingConfig, KeyedJaggedTensor
 from torchrec.distributed import DistributedModelParallel
-from torchrec.distributed.comm import get_local_size
 from torchrec.distributed.comm_ops import set_gradient_division
 from torchrec.distributed.embedding import EmbeddingCollectionSharder
-from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, row_wise
-from torchrec.distributed.types import ShardingPlan
+from torchrec.distributed.types import ShardingPlan, ShardMetadata
 
 from distrec.embeddings.tables import Part, RowWiseAdagrad, TableSpec
 from distrec.workers import Workers
@@ -64,7 +61,7 @@ class _Collection:
             for spec in specs
         ]
         collection = EmbeddingCollection(configs, device=torch.device("meta"))
-        plan = self._plan(collection, sharder, workers)
+        plan = plan_by_rows(collection, sharder, workers.devices())
         self.module = DistributedModelParallel(
             collection, device=workers.device, plan=plan, sharders=[sharder], init_data_parallel=False
         )
@@ -87,27 +84,20 @@ class _Collection:
                     squares = states[key][f"{_name(spec)}.momentum1"].local_shards()[place].tensor
                     yield Part(spec, shard.metadata.shard_offsets[0], shard.tensor.detach(), squares.view(-1))
 
-    def _plan(
-        self, module: EmbeddingCollection, sharder: EmbeddingCollectionSharder, workers: Workers
-    ) -> ShardingPlan:
-        on_node = get_local_size(workers.count)
-        if workers.device.type == "cpu":  # There the planner would never split a table.
-            split = {_name(spec): row_wise(compute_kernel="fused") for spec in self.specs}
-            plan = construct_module_sharding_plan(module, split, sharder, on_node, workers.count, "cpu")
-            return ShardingPlan({"": plan})
-        # Splitting by column would change row-wise Adagrad, and a replicated table has no fused optimiser.
-        constraints = {
-            _name(spec): ParameterConstraints(
-                sharding_types=["table_wise", "row_wise"],
-                compute_kernels=["fused"],
-                pooling_factors=[float(spec.field.width)],
-            )
-            for spec in self.specs
-        }
-        memory = torch.cuda.get_device_properties(workers.device).total_memory
-        topology = Topology(workers.count, "cuda", hbm_cap=memory, local_world_size=on_node)
-        planner = EmbeddingShardingPlanner(topology, batch_size=self.batch_size, constraints=constraints)
-        return planner.collective_plan(module, [sharder], dist.group.WORLD)
+
+def plan_by_rows(
+    collection: EmbeddingCollection, sharder: EmbeddingCollectionSharder, devices: list[torch.device]
+) -> ShardingPlan:
+    """Split every table evenly across the workers, whose devices are given by rank."""
+    split = {table.name: row_wise(compute_kernel="fused") for table in collection.embedding_configs()}
+    plan = construct_module_sharding_plan(collection, split, sharder, 1, len(devices), devices[0].type)
+    # TorchRec works a GPU out from the rank, which is right only if every node has as many workers.
+    for table in plan.values():
+        table.sharding_spec.shards = [
+            ShardMetadata(shard.shard_offsets, shard.shard_sizes, f"rank:{rank}/{devices[rank]}")
+            for rank, shard in zip(table.ranks, table.sharding_spec.shards, strict=True)
+        ]
+    return ShardingPlan({"": plan})
 
 
 def _name(spec: TableSpec) -> str:

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+import ray
+import torch
+
 from distrec.config import Cluster
+from distrec.embeddings.choice import require_kernels
 from distrec.errors import InputError
-from distrec.runtime.nodes import NO_LIMIT, Kinds, node_kinds, on_kuberay
+from distrec.runtime.nodes import NO_LIMIT, SECONDS_TO_ANSWER, Kinds, node_kinds, on_kuberay
 from distrec.training.memory_plan import GB, MemoryPlan
 
 # Past eight threads a step gains little. Half a CPU lets a laptop try out more workers than it has cores.
@@ -54,6 +58,19 @@ def find_seats(
         f"cluster.workers is {cluster.workers}, but the cluster's {have:g} {unit}s "
         f"have room for {most}. {cure}."
     )
+
+
+def try_a_gpu() -> None:
+    """Refuse the wrong kind of GPU before preparing, if one is free now. Each worker tries its own later."""
+    if ray.available_resources().get("GPU", 0) < 1:
+        return
+    trial = ray.remote(num_cpus=0, num_gpus=1)(require_kernels).remote(torch.device("cuda"))
+    try:
+        ray.get(trial, timeout=SECONDS_TO_ANSWER)
+    except ray.exceptions.RayError as error:
+        ray.cancel(trial)
+        if isinstance(cause := getattr(error, "cause", None), InputError):
+            raise cause from None
 
 
 def room(kinds: Kinds, gpu: bool, cpus: float, memory: float) -> int:

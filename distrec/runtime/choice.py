@@ -43,9 +43,11 @@ def start_runtime(
         raise InputError("train.device is cuda, but torch sees no GPU here.")
     with start_tasks(on_ray or config.cluster is not None, paths, progress) as ray_map:
         if config.cluster:
-            from distrec.runtime.capacity import find_seats
+            from distrec.runtime.capacity import find_seats, try_a_gpu
 
             find_seats(config.cluster)
+            if config.cluster.gpu and config.cluster.workers > 1 and config.task != "ranking":
+                try_a_gpu()  # Whether ranking has any table to shard is known only after preparing.
         yield ray_map or map_in_threads
 
 

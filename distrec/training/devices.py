@@ -63,6 +63,8 @@ class Gpu:
         self._pool, self._recording = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
     def send(self, arrays: list[np.ndarray]) -> _Parcel:
+        # A new thread is on GPU 0, and would open a context there, which takes memory from another worker.
+        torch.cuda.set_device(self._transfers.device)
         pinned = torch.empty(sum(array.size for array in arrays), dtype=torch.int32, pin_memory=True)
         np.concatenate([array.view(np.int32).reshape(-1) for array in arrays], out=pinned.numpy())
         shapes = tuple((it.shape, torch.int32 if it.dtype == np.int32 else torch.float32) for it in arrays)

@@ -87,8 +87,8 @@ class MemoryPlan:
         named = [f"{it} {self.tables[it].field.size:,} x {self.tables[it].width}" for it in largest]
         if len(named) > MOST_TABLES_NAMED:
             named[MOST_TABLES_NAMED:] = [f"{len(named) - MOST_TABLES_NAMED} more"]
-        how = "placed by TorchRec's planner on" if self.on_gpus else "split by rows across"
-        where = f"{how} {self.workers} workers. Each" if self.workers > 1 else "whole in one process, which"
+        split = f"split by rows across {self.workers} workers. Each"
+        where = split if self.workers > 1 else "whole in one process, which"
         need = (
             f"{self.host_bytes / GB:.1f} GB" + f", and {self.gpu_bytes / GB:.1f} GB of its GPU" * self.on_gpus
         )
