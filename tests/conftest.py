@@ -24,7 +24,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 def pytest_collection_modifyitems(items):
     """A file's tests share their fixtures, so they stay in one process. One Ray runs at a time."""
     for item in items:
-        starts_ray = item.path.stem in ("test_cluster", "test_ray")
+        starts_ray = item.path.stem in ("test_cluster", "test_hosts", "test_ray")
         item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else item.path.stem))
 
 
