@@ -9,6 +9,8 @@ import threading
 import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from commands import ROOT, free_port, wait_until
 
@@ -29,6 +31,23 @@ class Proxy(ThreadingHTTPServer):
     def new_bucket(self):
         storage.filesystem("s3://").mkdir(name := uuid.uuid4().hex)
         return f"s3://{name}"
+
+    @contextmanager
+    def role_for_one_prefix(self):
+        """Gives a folder in a new bucket, and a list of the requests that were refused for leaving it."""
+        folder, refused = f"{self.new_bucket()}/team/clicks", []
+
+        def fault(method, path):
+            url = urlsplit(path)
+            bucket, _, key = unquote(url.path).lstrip("/").partition("/")
+            listed = parse_qs(url.query).get("prefix", [""])[0] if method == "GET" else ""
+            if f"s3://{bucket}/{key or listed}".startswith(f"{folder}/"):
+                return None
+            refused.append(f"{method} {path}")
+            return 403
+
+        with mock.patch.object(self, "fault", fault):
+            yield folder, refused
 
 
 class Forward(BaseHTTPRequestHandler):

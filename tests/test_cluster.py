@@ -29,7 +29,7 @@ def submit(request, tmp_path_factory):
         environment |= request.getfixturevalue("s3").settings if WEED else {}
         environment |= {
             "HOME": str(home),
-            "PYTHONPATH": str(ROOT / "tests"),
+            "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}",
             "SABOTAGE": str(tmp_path_factory.mktemp("orders")),
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
             "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
@@ -58,17 +58,26 @@ def started(submit, job, *arguments):
     return subprocess.Popen(command, env=submit.environment, stderr=subprocess.PIPE, text=True)
 
 
-def test_jobs_train_from_s3_to_s3_and_score_as_python_does(submit, s3, trained):
-    bucket, local = s3.new_bucket(), trained[0]
-    config = on_s3(local, bucket)
-    storage.write_json(f"{bucket}/config.yaml", config)
-    code, log = submit("train", f"{bucket}/config.yaml", "train.epochs=4", "cluster.workers=2")
+@pytest.fixture
+def prefix(s3):
+    """A folder on S3, outside which nothing may be listed, read or written."""
+    with s3.role_for_one_prefix() as (folder, refused):
+        yield folder
+    # The folders above an input are listed for a Delta log, and a refusal there does no harm.
+    assert [request for request in refused if "list-type=2" not in request] == []
+
+
+def test_jobs_train_and_score_within_one_prefix_of_s3_as_python_does(submit, prefix, trained):
+    local = trained[0]
+    config = on_s3(local, prefix)
+    storage.write_json(f"{prefix}/config.yaml", config)
+    code, log = submit("train", f"{prefix}/config.yaml", "train.epochs=4", "cluster.workers=2")
     assert code == 0 and "split by rows across 2 workers" in log, log
-    code, more = submit("predict", config["output"], config["data"]["test"], f"{bucket}/scores.parquet")
+    code, more = submit("predict", config["output"], config["data"]["test"], f"{prefix}/scores.parquet")
     assert code == 0, more
 
     rows = pq.read_table(local["data"]["test"])
-    with storage.open_file(f"{bucket}/scores.parquet") as file:
+    with storage.open_file(f"{prefix}/scores.parquet") as file:
         scores = pq.read_table(file)["score"].to_numpy()
     assert scores == pytest.approx(distrec.load(config["output"]).predict(rows), abs=1e-6)
     assert scores == pytest.approx(distrec.load(local["output"]).predict(rows), abs=5e-3)
@@ -89,6 +98,21 @@ def test_jobs_train_dha_on_two_workers_and_recommend_as_one_process_does(submit,
     assert result.returncode == 0, result.stderr
     expected = on_ray.recommend(k=9, exclude=pq.read_table(config["data"]["valid"]))
     assert pq.read_table(tmp_path / "top").drop_columns("score") == expected.drop_columns("score")
+
+
+def test_a_workers_reads_stay_on_its_node(submit):
+    program = """if True:
+        import ray
+        from distrec.runtime.ray_data import stream_to_worker
+
+        def node(_):
+            return ray.get_runtime_context().get_node_id()
+
+        ray.init("auto")
+        assert list(stream_to_worker(node, range(6))) == [node(0)] * 6
+    """
+    result = run("python", "-c", program, env=submit.environment)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_path_that_other_nodes_cannot_see_is_refused(submit, config_file, tmp_path):
@@ -177,7 +201,7 @@ def test_a_sweep_stops_when_storage_fails_and_fails_no_trial(submit, tmp_path):
 
 def test_a_sweep_of_two_workers_a_trial_needs_no_spare_cpu(submit, tmp_path, request):
     config = write_tastes(tmp_path)
-    config = on_s3(config, request.getfixturevalue("s3").new_bucket()) if WEED else config
+    config = on_s3(config, request.getfixturevalue("prefix")) if WEED else config
     options = ("model.name=als", "cluster.workers=2", "tune.trials=1")
     result = run("distrec", "tune", saved(config, tmp_path), *options, env=submit.environment)
     assert result.returncode == 0, result.stderr

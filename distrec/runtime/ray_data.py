@@ -34,7 +34,11 @@ def stream_to_worker(task: Callable[[Item], Result], items: Iterable[Item]) -> I
     step. So short executions run to their end instead, one ahead of the one that is being read.
     """
     one_at_a_time = ray.data.TaskPoolStrategy(size=1)
-    datasets = _datasets(task, items, READS_PER_EXECUTION, num_cpus=0, compute=one_at_a_time)
+    # Ray Data would spread the tasks over the cluster, and every row would cross the network twice.
+    this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    datasets = _datasets(
+        task, items, READS_PER_EXECUTION, num_cpus=0, compute=one_at_a_time, label_selector=this_node
+    )
     for dataset in map_in_threads(ray.data.Dataset.materialize, datasets, threads=1):
         yield from _results(dataset)
 

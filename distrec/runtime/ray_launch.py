@@ -4,6 +4,7 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from pyarrow.fs import FSSpecHandler
 from ray.train.backend import Backend, BackendConfig
 
 from distrec.data.batches import read_stretches
@@ -17,6 +18,13 @@ def launch(settings: dict[str, Any]) -> None:
         from distrec.runtime.ray_worker import work
 
     work(settings)
+
+
+class WithoutFolders(FSSpecHandler):
+    """S3 needs no folders. To make one, s3fs asks for the bucket, which a role for one prefix may not."""
+
+    def create_dir(self, path: str, recursive: bool) -> None:
+        pass
 
 
 class _NoSetUp(Backend):

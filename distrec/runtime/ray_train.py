@@ -21,7 +21,7 @@ from distrec.progress import Progress
 from distrec.runtime.capacity import Seats, find_seats
 from distrec.runtime.mailbox import Mailbox
 from distrec.runtime.nodes import can_grow, node_kinds, on_node
-from distrec.runtime.ray_launch import OwnRendezvous, launch
+from distrec.runtime.ray_launch import OwnRendezvous, WithoutFolders, launch
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
 from distrec.training.refit import last_job
@@ -59,7 +59,7 @@ def fit_on_ray(job: Job, progress: Progress, seats: Seats | None = None) -> dict
 
 def ray_storage(folder: str) -> dict[str, Any]:
     """Where Ray Train and Tune keep their own notes, through the same S3 client as all else."""
-    remote = None if storage.is_local(folder) else pyarrow.fs.FSSpecHandler(storage.filesystem(folder))
+    remote = None if storage.is_local(folder) else WithoutFolders(storage.filesystem(folder))
     return {
         "name": "ray",
         "storage_path": folder.removeprefix("s3://"),
