@@ -26,9 +26,9 @@ from distrec.data.batches import read_stretches
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import find_sources
-from distrec.data.tasks import map_in_threads
 from distrec.progress import Progress
 from distrec.sampling.schedule import RAMP_STAGES
+from distrec.threads import map_in_threads
 from distrec.training.defaults import LARGEST_BATCH_ON_GPUS, resolve, with_model_defaults
 from distrec.training.learner import Learner
 from distrec.workers import Workers

@@ -17,8 +17,8 @@ from distrec.data.prepare import prepare
 from distrec.data.records import Records
 from distrec.data.shards import read_blocks
 from distrec.data.sources import find_sources
-from distrec.data.tasks import map_in_threads
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.training.defaults import resolve
 from distrec.training.learner import Learner
 from distrec.workers import Workers

@@ -18,9 +18,9 @@ from distrec.data.reading import read_file
 from distrec.data.sources import find_sources, input_columns, target_columns
 from distrec.data.survey import Survey
 from distrec.data.targets import read_labels
-from distrec.data.tasks import map_in_threads
 from distrec.features.values import read_values
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 
 CLEAN = {"user": [7, 12345678], "item": ["a", "b"], "city": ["Köln", None], "age": [1234.5, 2], "y": [1, 0]}
 CSV = "user,item,city,age,y\n7,a,Köln,1234.5,1\n12345678,b,,2,0\n"

@@ -10,11 +10,11 @@ from logs import learner_after, make_rows, prepared_for, settings_for, write_log
 from tastes import QUICK, write_tastes
 
 import distrec
-from distrec.data.tasks import map_in_threads
 from distrec.errors import Stopped
 from distrec.evaluation.estimates import Sample
 from distrec.models.scorer import SCORING_ROWS, Scorer
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.training import insights
 from distrec.training.fit import fit
 from distrec.training.job import Job

@@ -14,8 +14,8 @@ from tastes import CLUBS, NEW_ITEMS, NEW_USERS, QUICK, choices, item_id, pairs_o
 
 import distrec
 from distrec.data import pairs as pair_shards
-from distrec.data.tasks import map_in_threads
 from distrec.models.ranking import RANKERS
+from distrec.threads import map_in_threads
 from distrec.training.ranking.shares import read_shares
 from distrec.workers import Workers
 

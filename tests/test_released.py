@@ -14,10 +14,10 @@ from released.write import CASES, RESUMED, job_of
 
 import distrec
 from distrec import storage
-from distrec.data.tasks import map_in_threads
 from distrec.hashing import seed_of
 from distrec.models import MODELS
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.training.checkpoints import latest_position
 from distrec.training.fit import fit
 from distrec.workers import Workers

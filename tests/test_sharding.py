@@ -12,12 +12,12 @@ from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
 from tastes import choices, write_tastes
 
 import distrec
-from distrec.data.tasks import map_in_threads
 from distrec.errors import Stopped
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.models import MODELS
 from distrec.models.ranking import RANKERS
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.training.checkpoints import latest_position
 from distrec.training.fit import fit
 from distrec.training.job import Job

@@ -25,13 +25,13 @@ from distrec.data.succession import (
     report_changes,
 )
 from distrec.data.survey import Survey
-from distrec.data.tasks import MOST_THREADS, TaskMap, map_in_threads
+from distrec.data.tasks import TaskMap
 from distrec.errors import InputError
 from distrec.features.columns import Column
 from distrec.features.encoder import load_encoder
 from distrec.features.values import SideTable
 from distrec.progress import OneStage, Progress
-from distrec.threads import usable_cores
+from distrec.threads import MOST_THREADS, map_in_threads, usable_cores
 
 PREPARING_REFIT = "Preparing the refit"
 SideTables = dict[str, SideTable]

@@ -16,10 +16,10 @@ from distrec.data.scan import Scan
 from distrec.data.shards import task_rows
 from distrec.data.sources import input_columns, target_columns, time_columns
 from distrec.data.split import LEARNT_SOURCES, HighestRanks, Split
-from distrec.data.tasks import Item, Result, TaskMap, run_stage
+from distrec.data.tasks import TaskMap, run_stage
 from distrec.errors import InputError
 from distrec.progress import Progress
-from distrec.threads import usable_cores
+from distrec.threads import Item, Result, usable_cores
 
 PIECES_PER_CPU, FEWEST_PIECES = 3, 16
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from distrec.progress import Progress
-from distrec.threads import MOST_THREADS, Item, Result, map_in_threads, usable_cores  # noqa: F401
+from distrec.threads import Item, Result
 
 
 class TaskMap(Protocol):

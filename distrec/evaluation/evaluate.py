@@ -7,12 +7,12 @@ import torch
 
 from distrec.data.records import Records
 from distrec.data.shards import Block, read_blocks
-from distrec.data.tasks import map_in_threads
 from distrec.evaluation.metrics import Figures, metrics_for
 from distrec.evaluation.scenarios import SCENARIOS, scenario_codes
 from distrec.features.layout import UNKNOWN, Layout
 from distrec.models.scorer import SCORING_ROWS, Scorer
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.workers import Workers
 
 SLICES = ("new_user", "new_item", "known")

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from distrec.data.tasks import map_in_threads
 from distrec.models.blocks.batch import to_device
+from distrec.threads import map_in_threads
 
 # A block of this many users by this many items stays in the processor's cache.
 FACTOR_BLOCK = (512, 4096)

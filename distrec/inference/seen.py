@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 
 from distrec.data.directory import Directory
 from distrec.data.pairs import PARTS, Pairs, read_pairs
-from distrec.data.tasks import map_in_threads
 from distrec.features.arrow_files import write_arrow
 from distrec.models.ranking.sources import rows_of, spread
 from distrec.storage import Checksums, MappedFile
+from distrec.threads import map_in_threads
 
 SEEN = "catalogue/seen.arrow"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
-from distrec.data.tasks import MOST_THREADS, Item, Result, map_in_threads
+from distrec.threads import MOST_THREADS, Item, Result, map_in_threads
 
 
 def score_in_threads(score: Callable[[Item], Result], batches: Iterable[Item]) -> Iterator[Result]:

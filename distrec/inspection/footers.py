@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from distrec.data.files import File, reading_file
 from distrec.data.parquet import open_parquet
-from distrec.data.tasks import MOST_THREADS, map_in_threads
+from distrec.threads import MOST_THREADS, map_in_threads
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from distrec.config import Config
 from distrec.data.files import File, reading
 from distrec.data.formats import compression_of
 from distrec.data.reading import read_file
-from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.features.columns import plain_values
 from distrec.hashing import random_shares
 from distrec.inspection.problems import Problems
+from distrec.threads import map_in_threads
 
 BYTES_READ, BYTES_KEPT, ROWS_KEPT, CELLS_KEPT = 1 << 29, 1 << 27, 300_000, 20_000_000
 FEWEST_PLACES, MOST_PLACES = 8, 256

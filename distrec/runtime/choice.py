@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from distrec.config import Config
-from distrec.data.tasks import TaskMap, map_in_threads
+from distrec.data.tasks import TaskMap
 from distrec.embeddings.choice import require_torchrec
 from distrec.errors import InputError
 from distrec.progress import Progress
+from distrec.threads import map_in_threads, usable_cores
 from distrec.training.fit import fit
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
@@ -49,6 +50,16 @@ def start_runtime(
             if config.cluster.gpu and config.cluster.workers > 1 and config.task != "ranking":
                 try_a_gpu()  # Whether ranking has any table to shard is known only after preparing.
         yield ray_map or map_in_threads
+
+
+def task_cpus(config: Config) -> int:
+    """How many the task map has, or can grow to have. The runtime must have been started."""
+    if not config.cluster:
+        return usable_cores()
+    from distrec.runtime.nodes import node_kinds
+
+    # KubeRay does not say what it could add, but it must add the workers.
+    return max(int(sum(node.get("CPU", 0) * count for node, count in node_kinds())), config.cluster.workers)
 
 
 def run_job(job: Job, progress: Progress) -> dict[str, Any]:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from distrec.data.tasks import Item, Result, map_in_threads
 from distrec.errors import InputError
+from distrec.threads import Item, Result, map_in_threads
 
 # Starting an execution takes a moment, and planning one takes time for each item.
 ITEMS_PER_EXECUTION = 1024

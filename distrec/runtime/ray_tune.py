@@ -14,11 +14,11 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from distrec.config import Cluster
-from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError, TakenOver
 from distrec.progress import Progress
 from distrec.runtime.capacity import Seats, find_seats
 from distrec.runtime.ray_train import fit_on_ray, ray_storage
+from distrec.threads import map_in_threads
 from distrec.training.checkpoints import latest_position
 from distrec.training.fit import fit
 from distrec.training.job import Job

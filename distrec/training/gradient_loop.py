@@ -8,10 +8,11 @@ from typing import Any
 
 from distrec.data.batches import read_stretches
 from distrec.data.records import Records
-from distrec.data.tasks import Item, TaskMap, map_in_threads
+from distrec.data.tasks import TaskMap
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.inference.weights import save_weights
 from distrec.progress import Progress
+from distrec.threads import Item, map_in_threads
 from distrec.training.insights import row_insights
 from distrec.training.job import Job
 from distrec.training.learner import Learner

@@ -43,7 +43,6 @@ class MemoryPlan:
     def for_size(cls, config: Config, layout: Layout, size: Size, listed: dict[str, int]) -> "MemoryPlan":
         """`listed` is, for ranking, each side's entities with or without training rows."""
         workers = config.cluster.workers if config.cluster else 1
-        on_gpus = config.cluster.gpu if config.cluster else config.train.device == "cuda"
         models: list[nn.Module] = []
         tables: dict[str, TableSpec] = {}
         if config.task == "ranking":
@@ -65,7 +64,9 @@ class MemoryPlan:
                 32.0 * config.train.batch_size * (numbers + layout.width + sum(config.model.hidden)) / workers
             )
         parameters = sum(parameter.numel() for it in models for parameter in it.parameters())
-        return cls(workers, on_gpus, tables, BYTES_PER_PARAMETER * parameters + batch, on_host + LIBRARIES)
+        return cls(
+            workers, config.on_gpus, tables, BYTES_PER_PARAMETER * parameters + batch, on_host + LIBRARIES
+        )
 
     @property
     def table_bytes(self) -> float:

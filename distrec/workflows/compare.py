@@ -12,12 +12,12 @@ from distrec.data.dialect import Dialect
 from distrec.data.files import require_columns
 from distrec.data.sources import id_columns, target_columns
 from distrec.data.survey import Survey
-from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.evaluation.verdict import judge
 from distrec.inference.bundle import load
 from distrec.inference.trained import TrainedModel
 from distrec.progress import show_progress
+from distrec.threads import map_in_threads
 from distrec.workflows.compare_rankings import sum_rankings
 from distrec.workflows.compare_rows import sum_rows
 from distrec.workflows.evaluate import has_learnt, refuse_exclusions

@@ -12,7 +12,6 @@ from distrec.data.files import File
 from distrec.data.pairs import read_pairs
 from distrec.data.sources import id_columns
 from distrec.data.survey import Survey
-from distrec.data.tasks import map_in_threads
 from distrec.evaluation.grouped import GroupedUsers, groups_of
 from distrec.evaluation.ranking import SLICES, USERS_AT_ONCE, K, user_figures
 from distrec.evaluation.top_k import top_k
@@ -20,6 +19,7 @@ from distrec.evaluation.verdict import Slices
 from distrec.inference.factorised import FactorisedModel
 from distrec.inference.recommender import Recommender
 from distrec.inference.request import Request
+from distrec.threads import map_in_threads
 from distrec.workflows.recommend import rows_of
 
 

@@ -16,7 +16,6 @@ from distrec.data.pairs import read_pairs
 from distrec.data.prepared import Prepared
 from distrec.data.sources import id_columns, target_columns
 from distrec.data.survey import Survey
-from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.evaluation.evaluate import evaluate_shards
 from distrec.evaluation.metrics import Figures
@@ -29,6 +28,7 @@ from distrec.inference.recommender import Recommender
 from distrec.inference.request import Request
 from distrec.inference.trained import TrainedModel, reading_bundle
 from distrec.progress import Progress, show_progress
+from distrec.threads import map_in_threads
 from distrec.workers import Workers
 from distrec.workflows.frames import Rows, taking_rows
 from distrec.workflows.predict import files_to_score

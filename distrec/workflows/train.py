@@ -10,7 +10,7 @@ from distrec.data.prepare import prepare
 from distrec.data.sources import Sources, find_sources
 from distrec.progress import Progress, Stopwatch, show_progress
 from distrec.report import render_report
-from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime
+from distrec.runtime.choice import check_output_outlives_job, run_job, start_runtime, task_cpus
 from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults
 from distrec.training.handing_over import verify_earlier
@@ -69,7 +69,9 @@ def carry_out(given: Config, overwrite: bool, quiet: bool, search: Search | None
         with start_runtime(config, [run.path, *sources.some_paths], progress, search is not None) as task_map:
             runtime, clock = clock.laps(), Stopwatch(progress, "Opening files")
             prepared = run.shards(
-                lambda folder: prepare(config, sources, folder, task_map, clock), task_map, overwrite
+                lambda folder: prepare(config, sources, folder, task_map, clock, task_cpus(config)),
+                task_map,
+                overwrite,
             )
             preparing, clock = clock.laps(), Stopwatch(progress, STARTING)
             prepare_seconds = sum(seconds for _, seconds in preparing)

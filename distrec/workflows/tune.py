@@ -10,9 +10,9 @@ from distrec.config import Cluster, Config, ConfigSource, Tune, to_yaml, with_se
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
 from distrec.data.sources import Sources, find_sources
-from distrec.data.tasks import map_in_threads
 from distrec.errors import InputError
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.training.checkpoints import TRIALS
 from distrec.training.continuing import continuing
 from distrec.training.defaults import resolve, with_model_defaults

@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 from logs import OTHER_KINDS, make_rows, prepared_for, settings_for
 
 import distrec
-from distrec.data.tasks import map_in_threads
 from distrec.errors import Stopped
 from distrec.inference.bundle import FORMAT_VERSION
 from distrec.models import MODELS
 from distrec.models.ranking import RANKERS
 from distrec.progress import Progress
+from distrec.threads import map_in_threads
 from distrec.training.fit import fit
 from distrec.training.job import Job
 from distrec.workers import Workers

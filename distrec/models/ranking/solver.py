@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from distrec.data.tasks import map_in_threads
+from distrec.threads import map_in_threads
 
 # A sweep starts from the last one's factors, so two steps lose nothing against an exact solve.
 STEPS_IN_A_SWEEP = 2

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from distrec.data.directory import Directory
 from distrec.data.pairs import PARTS, read_pairs
-from distrec.data.tasks import map_in_threads
 from distrec.evaluation.metrics import Figures
 from distrec.evaluation.ranking import SLICES, RankingMetrics, Trial
 from distrec.hashing import random_shares
+from distrec.threads import map_in_threads
 from distrec.training.ranking.side_learner import SideLearner
 from distrec.workers import Workers
 
