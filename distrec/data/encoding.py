@@ -16,7 +16,7 @@ from distrec.data.reading import map_piece
 from distrec.data.records import TAIL, Records, lots_of
 from distrec.data.shards import Block, Dealing, spill_records, write_shard
 from distrec.data.sources import id_columns, input_columns, target_columns
-from distrec.data.spills import SPILL_BYTES, Spill
+from distrec.data.spills import SPILL_BYTES, Spill, read_spills, shards_together
 from distrec.data.split import LEARNT_SOURCES, Split
 from distrec.data.sums import KeyedSums
 from distrec.data.survey import Survey
@@ -75,8 +75,12 @@ def write_shards(
         for index, counts in encoded.occurrences.items():
             counts.add_to(occurrences[index][:, None])
 
-    shards = [(part, shard) for part in spills for shard in range(dealings[part].shards)]
-    shuffle = partial(_write_shard, survey.folder, dict(spills), dealings)
+    shards = [
+        (part, some)
+        for part in spills
+        for some in shards_together(spills[part], dealings[part].shards, survey.cpus)
+    ]
+    shuffle = partial(_write_shards, survey.folder, dict(spills), dealings)
     parts: dict[str, list[Block]] = {part: [] for part in spills}
     for (part, _), blocks in zip(shards, survey.run("Shuffling", shuffle, shards), strict=True):
         parts[part] += blocks
@@ -210,11 +214,13 @@ class _Encoding:
                 result.occurrences.setdefault(large.index, KeyedSums()).add(table_rows, counts[:, None])
 
 
-def _write_shard(
-    folder: str,
-    spills: dict[str, list[Spill]],
-    dealings: dict[str, Dealing],
-    item: tuple[str, int],
+def _write_shards(
+    folder: str, spills: dict[str, list[Spill]], dealings: dict[str, Dealing], item: tuple[str, range]
 ) -> list[Block]:
-    part, shard = item
-    return write_shard(f"{folder}/{part}/{shard:05}.parquet", shard, spills[part], dealings[part])
+    part, shards = item
+    contents = read_spills(spills[part], shards)
+    return [
+        block
+        for shard in shards
+        for block in write_shard(f"{folder}/{part}/{shard:05}.parquet", next(contents), dealings[part])
+    ]

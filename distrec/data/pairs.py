@@ -65,7 +65,7 @@ def spill_pairs(path: str, batches: list[np.ndarray], edges: np.ndarray) -> Spil
 
 def write_pair_shard(folder: str, spills: list[Spill], times: np.ndarray, shard: int) -> PairShard:
     """`times` are those of a sample of the training rows, in order; none if time plays no part."""
-    rows = np.frombuffer(read_spills(spills, shard), SPILLED)
+    rows = np.frombuffer(next(read_spills(spills, range(shard, shard + 1))), SPILLED)
     keys = (rows["user"].astype(np.uint64) << np.uint64(31) | rows["item"].astype(np.uint64)) << np.uint64(2)
     keys |= rows["part"].astype(np.uint64)
     order = np.argsort(keys)

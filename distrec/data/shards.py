@@ -12,7 +12,7 @@ import numpy as np
 from distrec import storage
 from distrec.data.parquet import bytes_of_rows, open_row_groups, read_footer, table_of_rows, write_parquet
 from distrec.data.records import Records
-from distrec.data.spills import Spill, read_spills, write_spill
+from distrec.data.spills import Spill, write_spill
 from distrec.features.keys import MISSING
 from distrec.hashing import random_bits
 
@@ -44,8 +44,8 @@ class Dealing:
         shards = -(-rows // task_rows(rows, width))
         if by_user:  # Enough shards to keep several workers busy, each read as one block.
             return cls(1 << (max(shards, min(rows // 8192, 16), 1) - 1).bit_length(), 1 << 26, width, by_user)
-        # Training holds a block for each of its lanes, so blocks stay at 2 MB or less.
-        return cls(max(shards, 1), max(min(rows // 256, (1 << 19) // width), 256), width, by_user)
+        # Training holds a block for each of its lanes, so blocks stay at 4 MB or less.
+        return cls(max(shards, 1), max(min(rows // 256, (1 << 20) // width), 256), width, by_user)
 
     def shard_of(self, records: Records) -> np.ndarray:
         if not self.by_user:
@@ -68,11 +68,11 @@ def spill_records(path: str, batches: list[Records], dealing: Dealing) -> Spill:
     )
 
 
-def write_shard(path: str, shard: int, spills: list[Spill], dealing: Dealing) -> list[Block]:
-    content, width = read_spills(spills, shard), dealing.width
+def write_shard(path: str, content: bytes, dealing: Dealing) -> list[Block]:
+    """`content` is the shard's records, in any order."""
     if not content:
         return []
-    records = Records(np.frombuffer(content, np.int32).reshape(-1, width))
+    records = Records(np.frombuffer(content, np.int32).reshape(-1, dealing.width))
     # The position breaks ties, which makes the fast unstable sort a stable one.
     order = np.sort(
         records.lots.astype(np.uint64) << np.uint64(32) | np.arange(len(records), dtype=np.uint64)

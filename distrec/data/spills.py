@@ -4,6 +4,7 @@ Each task sorts its rows by the shard that they go to, and writes them to one sp
 task then collects its stretch of every spill file.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from distrec import storage
 from distrec.data.parquet import as_parquet, bytes_of_rows, table_of_rows
 
 SPILL_BYTES = 1 << 26
+SHARDS_PER_REQUEST = 4  # Compressed, they take about the memory of one.
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,30 @@ def write_spill(path: str, batches: list[np.ndarray], shards_of_rows: list[np.nd
     return Spill(path, np.maximum.accumulate(ends))
 
 
-def read_spills(spills: list[Spill], shard: int) -> bytes:
-    def read(spill: Spill) -> Any:
-        return _unpacked(
-            spill.path, storage.read_bytes(spill.path, *spill.bounds[shard : shard + 2].tolist())
-        )
+def shards_together(spills: list[Spill], shards: int, cpus: int) -> list[range]:
+    """The shards of each task. A request has a cost of its own, so remote ones are fetched a few at once."""
+    remote = bool(spills) and not storage.is_local(spills[0].path)
+    size = min(max(shards // (2 * cpus), 1), SHARDS_PER_REQUEST) if remote else 1
+    return [range(start, min(start + size, shards)) for start in range(0, shards, size)]
 
-    filled = [spill for spill in spills if spill.bounds[shard + 1] > spill.bounds[shard]]
-    return b"".join(storage.map_requests(read, filled, filled[0].path)) if filled else b""
+
+def read_spills(spills: list[Spill], shards: range) -> Iterator[bytes]:
+    """The rows of each of these shards in turn."""
+    spills = [spill for spill in spills if spill.bounds[shards.stop] > spill.bounds[shards.start]]
+
+    def read(spill: Spill) -> memoryview:
+        return memoryview(storage.read_bytes(spill.path, *spill.bounds[[shards.start, shards.stop]].tolist()))
+
+    def stretches(shard: int) -> Iterator[Any]:
+        for spill in spills:
+            start, end = spill.bounds[shard : shard + 2] - spill.bounds[shards.start]
+            content = fetched[spill.path] if shard + 1 < shards.stop else fetched.pop(spill.path)
+            if end > start:
+                yield _unpacked(spill.path, content[start:end])
+
+    paths = [spill.path for spill in spills]
+    fetched = dict(zip(paths, storage.map_requests(read, spills, paths[0]) if spills else (), strict=True))
+    return (b"".join(stretches(shard)) for shard in shards)
 
 
 def _packed(path: str, stretches: list[np.ndarray]) -> list[Any]:
@@ -58,7 +76,7 @@ def _packed(path: str, stretches: list[np.ndarray]) -> list[Any]:
     return [as_parquet(path, table_of_rows(np.concatenate(stretches)))]
 
 
-def _unpacked(path: str, content: bytes) -> Any:
+def _unpacked(path: str, content: memoryview) -> Any:
     if storage.is_local(path):
         return content
-    return bytes_of_rows(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))
+    return bytes_of_rows(pq.ParquetFile(pa.BufferReader(pa.py_buffer(content))).read(use_threads=False))

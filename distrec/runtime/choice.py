@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
+from distrec import storage
 from distrec.config import Config
 from distrec.data.tasks import TaskMap
 from distrec.embeddings.choice import require_torchrec
 from distrec.errors import InputError
 from distrec.progress import Progress
-from distrec.threads import map_in_threads, usable_cores
+from distrec.threads import MOST_THREADS, map_in_threads, usable_cores
 from distrec.training.fit import fit
 from distrec.training.job import Job
 from distrec.training.memory_plan import MemoryPlan
@@ -49,7 +51,9 @@ def start_runtime(
             find_seats(config.cluster)
             if config.cluster.gpu and config.cluster.workers > 1 and config.task != "ranking":
                 try_a_gpu()  # Whether ranking has any table to shard is known only after preparing.
-        yield ray_map or map_in_threads
+        # A task spends much of its time waiting for a remote store, so more of them share the cores.
+        threads = min(2 * usable_cores(), MOST_THREADS) * (not all(map(storage.is_local, paths)))
+        yield ray_map or partial(map_in_threads, threads=threads)
 
 
 def task_cpus(config: Config) -> int:

@@ -58,7 +58,7 @@ class MemoryPlan:
         else:
             models.append(model := build_model(layout, config.model))
             tables = {spec.field.name: spec for spec in model.table_specs()}
-            on_host = LANES * 2**21 / workers + 12.0 * sum(spec.field.size for spec in tables.values())
+            on_host = LANES * 2**22 / workers + 12.0 * sum(spec.field.size for spec in tables.values())
             numbers = sum(it.field.width * it.width for it in tables.values()) + 8 * config.model.dim
             batch = (
                 32.0 * config.train.batch_size * (numbers + layout.width + sum(config.model.hidden)) / workers
