@@ -64,7 +64,6 @@ def main() -> None:
             cells += [f"{speed['data_wait_share']:.0%}", f"{speed['prepare_s']:.0f} s", f"{seconds:.0f} s"]
             cells += [f"{peak / 1e9:.2f} GB", f"{metrics['test']['as_is']['auc']:.4f}"]
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-            print(metrics["time"], file=sys.stderr)
 
 
 if __name__ == "__main__":

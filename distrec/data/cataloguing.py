@@ -40,9 +40,10 @@ def write_directory(
     pairing = partial(_pair_piece, survey.split, indexes, edges, survey.scratch)
     paired = survey.pieces if len(id_columns(survey.config)) == 2 else []
     spills = [spill for some in survey.run("Pairing", pairing, paired) for spill in some]
-    spills += (
-        _spilled(f"{survey.scratch}/pairs-earlier", inherited.pairs(indexes), edges) if inherited else []
-    )
+    if inherited:  # As a task, so that the pairs of all earlier runs do not pass through the driver.
+        inheriting = partial(_spill_inherited, inherited, indexes, edges)
+        (earlier,) = survey.run("Pairing", inheriting, [f"{survey.scratch}/pairs-earlier"])
+        spills += earlier
 
     folder, item_pairs = f"{survey.folder}/directory", np.zeros(catalogues["item"].trained)
     counts, weight, user_squares = np.zeros(len(PARTS), np.int64), 0.0, 0.0
@@ -161,6 +162,12 @@ def _pair_piece(
 
     batches = map_piece(pair, piece, _Meetings.columns(split, source), split.config)
     return _spilled(f"{folder}/pairs-{source}-{piece.first_row}", batches, edges)
+
+
+def _spill_inherited(
+    inherited: Inheritance, indexes: dict[str, KeyIndex], edges: np.ndarray, path: str
+) -> list[Spill]:
+    return _spilled(path, inherited.pairs(indexes), edges)
 
 
 def _spilled(path: str, batches: Iterable[np.ndarray], edges: np.ndarray) -> list[Spill]:

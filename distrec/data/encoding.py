@@ -146,7 +146,7 @@ class _Encoding:
                 waiting.setdefault(part, []).append(records)
                 # One row group can be far larger than a task's share.
                 held = sum(batch.matrix.nbytes for batch in waiting[part])
-                if held > max(SPILL_BYTES, self.dealings[part].shards << 19):
+                if held > max(SPILL_BYTES, self.dealings[part].shards << 18):
                     spill(part)
         for part in list(waiting):
             spill(part)

@@ -56,7 +56,7 @@ class Dealing:
 
 def task_rows(rows: int, width: int) -> int:
     """Rows for one task: 32 MB of records, growing to 512 MB to keep tasks x shards in bounds."""
-    return int(np.clip(rows // 256, (1 << 23) // width, (1 << 27) // width))
+    return int(np.clip(rows // 512, (1 << 23) // width, (1 << 27) // width))
 
 
 def spill_records(path: str, batches: list[Records], dealing: Dealing) -> Spill:
