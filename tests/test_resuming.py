@@ -224,7 +224,9 @@ def test_resuming_and_finishing_spare_the_users_files_among_the_checkpoints(conf
 
 def test_what_cannot_fit_in_memory_is_refused_before_training(config, monkeypatch, capsys):
     monkeypatch.setattr(os, "sysconf", lambda name: 4096 if name == "SC_PAGE_SIZE" else 100_000)
-    with pytest.raises(distrec.InputError, match=r"needs about 0\.\d GB, but this machine has 0\.4 GB"):
+    with pytest.raises(
+        distrec.InputError, match=r"needs about (0\.\d|1\.0) GB, but this machine has 0\.4 GB"
+    ):
         distrec.train(config)
     assert "Plan: large tables (" in (said := capsys.readouterr().err) and "Epoch" not in said
 

@@ -41,13 +41,14 @@ def start_runtime(
 ) -> Iterator[TaskMap]:
     """The task map for preparing. What could never be trained here is refused first."""
     if config.cluster:
+        # Before Ray is joined: nodes that share a machine then unpack a job's folder over each other's.
+        from distrec.runtime.capacity import find_seats, try_a_gpu
+
         require_torchrec(config.cluster.workers)
     elif config.train.device == "cuda" and not on_ray and not torch.cuda.is_available():
         raise InputError("train.device is cuda, but torch sees no GPU here.")
     with start_tasks(on_ray or config.cluster is not None, paths, progress) as ray_map:
         if config.cluster:
-            from distrec.runtime.capacity import find_seats, try_a_gpu
-
             find_seats(config.cluster)
             if config.cluster.gpu and config.cluster.workers > 1 and config.task != "ranking":
                 try_a_gpu()  # Whether ranking has any table to shard is known only after preparing.
