@@ -153,6 +153,17 @@ def start_s3(folder: Path, proxy: str | None) -> None:
     threading.Thread(target=Relay(PROXY_PORT if proxy else WEED_PORT).serve_forever, daemon=True).start()
 
 
+def reads_back(path: str) -> bool:
+    """In its first seconds, SeaweedFS can take an object and answer with an empty body when it is read."""
+    from distrec import storage
+
+    files, content = storage.filesystem(path), secrets.token_bytes(256 * 1024)
+    with suppress(Exception):
+        files.pipe_file(path, content)
+        return bool(files.cat_file(path) == content)
+    return False
+
+
 def start_cluster(disk: Path) -> dict[str, Host]:
     """The head has no CPUs to give, so each of the other two hosts gets one worker."""
     head, *workers = hosts = [Host(name, disk) for name in ADDRESSES]
@@ -180,6 +191,7 @@ def rehearse(folder: Path, proxy: str | None, victim: str) -> None:
     start_s3(folder / "s3", proxy)
     hosts = start_cluster(folder / "disk")
     storage.filesystem("s3://").mkdir("rehearsal")
+    wait_until(lambda: reads_back("s3://rehearsal/probe"))
     config, run = distrec.generate("s3://rehearsal/log", ROWS), "s3://rehearsal/run"
     rows, scores = "s3://rehearsal/log/clicks", "s3://rehearsal/scores.parquet"
 
