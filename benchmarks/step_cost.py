@@ -25,6 +25,7 @@ from distrec.config import load_config
 from distrec.data.batches import read_stretches
 from distrec.data.prepare import prepare
 from distrec.data.prepared import open_prepared
+from distrec.data.records import Records
 from distrec.data.sources import find_sources
 from distrec.progress import Progress
 from distrec.sampling.schedule import RAMP_STAGES
@@ -77,7 +78,10 @@ def learner_of(
 
 
 def batches_of(learner: Learner):
-    return (rows for rows, _ in learner.plan.batches(0, map(read_stretches, learner.plan.reads(0))))
+    return (
+        Records.joined(parts)
+        for parts, _ in learner.plan.batches(0, map(read_stretches, learner.plan.reads(0)))
+    )
 
 
 def seconds_each(work, items) -> float:

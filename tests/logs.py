@@ -104,7 +104,7 @@ def records_of(prepared, part="train"):
 
 def epoch_batches(plan, epoch=0, first_step=0):
     results = map(read_stretches, plan.reads(epoch, first_step))
-    return (rows for rows, _ in plan.batches(epoch, results, first_step))
+    return (Records.joined(parts) for parts, _ in plan.batches(epoch, results, first_step))
 
 
 def learner_after(steps, config, prepared, workers=None):

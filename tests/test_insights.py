@@ -65,7 +65,7 @@ def test_calibration_bins_add_up(trained):
 
 
 def test_weighted_ratings_in_several_batches_with_new_users(tmp_path, monkeypatch):
-    monkeypatch.setattr(insights, "SCORING_ROWS", 256)
+    monkeypatch.setattr("distrec.models.scorer.SCORING_ROWS", 256)
     log = settings_for(tmp_path, label="stars", weight="weight", valid="none", holdout="users")
     pq.write_table(make_rows(), log["data"]["train"])
     metrics = fitted(*prepared_for(log, "task=rating", "train.epochs=1"), "run")

@@ -88,8 +88,11 @@ class BatchPlan:
 
     def batches(
         self, epoch: int, results: Iterator[list[np.ndarray]], first_step: int = 0
-    ) -> Iterator[tuple[Records, int]]:
-        """Each batch, and how many of its rows are no padding. It takes exactly the results of `reads`."""
+    ) -> Iterator[tuple[list[np.ndarray], int]]:
+        """Each batch's parts, which any thread may join, and how many of its rows are no padding.
+
+        It takes exactly the results of `reads`.
+        """
         reads = self.reads(epoch, first_step)
         arriving = (pair for read in reads for pair in zip(read, next(results), strict=True))
         lanes = self._lanes(self.rank)
@@ -114,7 +117,7 @@ class BatchPlan:
                 if real < stop - start:
                     parts.append(padding[: stop - start - real])
             parts.append(padding[sum(map(len, parts)) :])
-            yield Records(np.concatenate(parts)), count
+            yield parts, count
 
     def _lanes(self, rank: int) -> range:
         return range(rank * LANES // self.worker_count, (rank + 1) * LANES // self.worker_count)

@@ -33,6 +33,10 @@ class Records:
         return records
 
     @classmethod
+    def joined(cls, matrices: list[np.ndarray]) -> Self:
+        return cls(np.concatenate(matrices))
+
+    @classmethod
     def padding(cls, layout: Layout, rows: int) -> Self:
         """Rows that count for nothing: every field Unknown, and no weight."""
         return cls(np.tile(np.concatenate([layout.blank_row, np.zeros(TAIL, np.int32)]), (rows, 1)))

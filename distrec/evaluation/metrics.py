@@ -1,7 +1,7 @@
 """Metrics kept as sums, so that they take bounded memory and add up across shards and workers."""
 
 import math
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -10,18 +10,25 @@ from distrec.models.scorer import probabilities
 
 Figures = dict[str, float | None]
 """A metric that the rows leave undefined, such as the AUC of one class, is None."""
+Tally = tuple[np.ndarray, np.ndarray]
+"""Places among a metric's sums, and what some rows add to each."""
 
 # AUC counts scores within one bin as tied. Bins of 3e-5 in the logit suit rare clicks as well as common.
 _BINS, _LOGIT_LIMIT = 1 << 20, 16.0
 
 
-class Metrics(Protocol):
+class Metrics(ABC):
     sums: np.ndarray
     """Adding those of other rows gives the metrics of all."""
 
     def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
-        """Count some rows. All the rows of one user must come in one call."""
+        np.add.at(self.sums, *self.tally(scores, labels, weights, users))
 
+    @abstractmethod
+    def tally(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Tally:
+        """Any thread may call this. All the rows of one user must come in one call."""
+
+    @abstractmethod
     def figures(self) -> Figures: ...
 
 
@@ -29,35 +36,32 @@ def metrics_for(task: str) -> Metrics:
     return ClickMetrics() if task == "click" else RatingMetrics()
 
 
-class RatingMetrics:
+class RatingMetrics(Metrics):
     def __init__(self) -> None:
         self.sums = np.zeros(4)
 
-    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
+    def tally(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Tally:
         errors = np.abs(scores - labels)
-        self.sums += len(scores), weights.sum(), (weights * errors**2).sum(), (weights * errors).sum()
+        totals = len(scores), weights.sum(), (weights * errors**2).sum(), (weights * errors).sum()
+        return np.arange(4), np.array(totals)
 
     def figures(self) -> Figures:
         rows, weight, squared, absolute = self.sums.tolist()
         return {"rows": int(rows), "rmse": _ratio(squared**0.5, weight**0.5), "mae": _ratio(absolute, weight)}
 
 
-class ClickMetrics:
+class ClickMetrics(Metrics):
     def __init__(self) -> None:
         self.sums = np.zeros(5 + 2 * _BINS)
 
-    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
+    def tally(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Tally:
         losses = log_losses(scores, labels)
         named = users != MISSING
         by_user = _auc_by_user(scores[named], labels[named], weights[named], users[named])
-        self.sums[:5] += (
-            len(scores),
-            (weights * losses).sum(),
-            (weights * probabilities(scores)).sum(),
-            *by_user,
-        )
+        totals = len(scores), (weights * losses).sum(), (weights * probabilities(scores)).sum(), *by_user
         bins = np.clip((np.nan_to_num(scores) / _LOGIT_LIMIT + 1) * (_BINS / 2), 0, _BINS - 1)
-        np.add.at(self.sums, 5 + bins.astype(np.int64) + _BINS * labels.astype(np.int64), weights)
+        places = 5 + bins.astype(np.int64) + _BINS * labels.astype(np.int64)
+        return np.concatenate([np.arange(5), places]), np.concatenate([totals, weights])
 
     def figures(self) -> Figures:
         rows, loss, predicted, user_aucs, user_weight = self.sums[:5].tolist()
@@ -91,7 +95,10 @@ def _auc_by_user(
     """Over users with both classes: the sum of exact AUC times rows' weight, and of that weight."""
     if not len(scores):
         return 0.0, 0.0
-    order = np.lexsort((scores, users))
+    # Two unstable sorts, which use vector instructions, are several times as fast as np.lexsort.
+    by_score = np.argsort(scores)
+    ranks = np.unique(users[by_score], return_inverse=True)[1]
+    order = by_score[np.sort(ranks << 32 | np.arange(len(ranks))).astype(np.uint32)]
     scores, labels, weights, users = scores[order], labels[order], weights[order], users[order]
     new_user = np.concatenate([[True], users[1:] != users[:-1]])
     ties = np.flatnonzero(new_user | np.concatenate([[True], scores[1:] != scores[:-1]]))

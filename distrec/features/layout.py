@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from distrec.errors import InputError
@@ -74,6 +75,12 @@ class Layout:
     @cached_property
     def field_of_slot(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.fields)), [field.width for field in self.fields])
+
+    @cached_property
+    def _lineage(self) -> np.ndarray:
+        """Pairs of a derived field and one of its parents."""
+        pairs = [(field.index, parent) for field in self.fields for parent in field.parents]
+        return np.array(pairs, np.uint32).reshape(-1, 2)
 
     @cached_property
     def blank_row(self) -> np.ndarray:
@@ -158,11 +165,21 @@ class Layout:
 
     def hide(self, codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""
-        hidden = hidden.copy()
-        for field in self.fields:
-            for parent in field.parents:
-                hidden[:, field.index] |= hidden[:, parent]
-        # Masking bits is several times as fast as np.where, whose branches cannot be predicted.
-        all_ones = np.negative(hidden.take(self.field_of_slot, axis=1).view(np.int8), dtype=np.int32)
-        all_ones &= codes ^ self.blank_row
-        return np.bitwise_xor(all_ones, codes, out=all_ones)
+        shown = np.array(codes, order="C")
+        _hide(shown, np.ascontiguousarray(hidden), self._lineage, self.field_of_slot, self.blank_row)
+        return shown
+
+
+@numba.njit(cache=True, nogil=True)
+def _hide(
+    codes: np.ndarray, hidden: np.ndarray, lineage: np.ndarray, field_of_slot: np.ndarray, blank: np.ndarray
+) -> None:
+    masks = np.empty(hidden.shape[1], np.int32)
+    for row in range(len(codes)):
+        for field in range(len(masks)):
+            masks[field] = -np.int32(hidden[row, field])
+        for pair in range(len(lineage)):
+            masks[lineage[pair, 0]] |= masks[lineage[pair, 1]]
+        # Masking bits is several times as fast as a branch, which cannot be predicted.
+        for slot in range(len(blank)):
+            codes[row, slot] ^= (codes[row, slot] ^ blank[slot]) & masks[np.uint32(field_of_slot[slot])]

@@ -15,6 +15,8 @@ from distrec.models.blocks.batch import Batch, fetch, to_device
 
 # Large enough to spread the cost of folding, and small enough to stay in a CPU's cache.
 SCORING_ROWS = 8192
+# A GPU takes as long to launch a batch's kernels as to run them on this many codes.
+SCORING_CODES_ON_GPUS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,14 @@ class Scorer:
     @torch.no_grad()
     def unbounded_score(self, codes: np.ndarray) -> np.ndarray:
         """This also orders the rows that are past either end of the ratings' range."""
-        batches = (self.batch(codes[at : at + SCORING_ROWS]) for at in range(0, len(codes), SCORING_ROWS))
+        size = self.batch_rows(codes.shape[1])
+        batches = (self.batch(codes[at : at + size]) for at in range(0, len(codes), size))
         outputs = np.concatenate([np.empty(0), *(self.model.heads(it)[0].cpu().numpy() for it in batches)])
         return outputs * self.scale.spread + (self.scale.centre + self.scale.correction)
+
+    def batch_rows(self, width: int) -> int:
+        """How many rows of this many codes are scored at once."""
+        return max(SCORING_ROWS, SCORING_CODES_ON_GPUS // width if self.device.type == "cuda" else 0)
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ Shapes = tuple[tuple[tuple[int, ...], torch.dtype], ...]
 
 # A step is recorded after it has run this often with the same shapes, by when all that it needs is set up.
 REHEARSALS, MOST_RECORDINGS = 2, 16
-MOST_FEEDERS = 4
+MOST_FEEDERS = 8
 
 
 class Device(Protocol):

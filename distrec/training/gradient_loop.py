@@ -6,6 +6,8 @@ from contextlib import closing
 from itertools import groupby, tee
 from typing import Any
 
+import numpy as np
+
 from distrec.data.batches import read_stretches
 from distrec.data.records import Records
 from distrec.data.tasks import TaskMap
@@ -23,6 +25,7 @@ from distrec.workers import Workers
 # An epoch is judged by its mean loss in these, so that the model kept is good with and without gaps.
 STOPPING_SCENARIOS = ("as_is", "cold_missing")
 LOSS_METRIC = {"click": "logloss", "rating": "rmse"}
+NumberedBatch = tuple[int, tuple[list[np.ndarray], int]]
 
 
 class GradientLoop(Loop):
@@ -53,12 +56,12 @@ class GradientLoop(Loop):
                     learner.enter_stage(stage)
                     yield from self._take(own)
 
-    def _take(self, batches: Iterator[tuple[int, tuple[Records, int]]]) -> Iterator[Step]:
+    def _take(self, batches: Iterator[NumberedBatch]) -> Iterator[Step]:
         learner, feeders = self.learner, self.learner.device.feeders
 
-        def feed(batch: tuple[int, tuple[Records, int]]) -> tuple[Any, int, int]:
-            step, (rows, real) = batch
-            return learner.feed(rows, step), step, real
+        def feed(batch: NumberedBatch) -> tuple[Any, int, int]:
+            step, (parts, real) = batch
+            return learner.feed(Records.joined(parts), step), step, real
 
         fed = self._waiting_for(map_in_threads(feed, batches, feeders)) if feeders else map(feed, batches)
         for inputs, step, real in fed:

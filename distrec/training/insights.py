@@ -19,7 +19,7 @@ from distrec.evaluation.metrics import exact_auc, log_losses
 from distrec.evaluation.scenarios import MISSING_SHARES, SCENARIOS, fields_to_hide, with_gaps, without
 from distrec.features.keys import MISSING
 from distrec.features.layout import Field, Layout
-from distrec.models.scorer import SCORING_ROWS, Scorer, probabilities
+from distrec.models.scorer import Scorer, probabilities
 from distrec.sampling.relevance import importance
 from distrec.sampling.sampler import Sampler
 from distrec.training.checkpoints import latest_position
@@ -135,9 +135,10 @@ class Study:
         rows = self.pool[: max(int(budget / len(changes)), FEWEST_ROWS)]
         own = self._own(rows)
         scores = np.zeros((self.workers.count, len(changes), len(own)))
-        for start in range(0, len(own), SCORING_ROWS):
-            some = own[start : start + SCORING_ROWS]
-            at_once = SCORING_ROWS // len(some)  # Full batches spread the cost of folding.
+        size = self.scorer.batch_rows(self.layout.width)
+        for start in range(0, len(own), size):
+            some = own[start : start + size]
+            at_once = size // len(some)  # Full batches spread the cost of folding.
             for first in range(0, len(changes), at_once):
                 codes = np.concatenate([change(some) for change in changes[first : first + at_once]])
                 found = self.scorer.score(codes).reshape(-1, len(some))
