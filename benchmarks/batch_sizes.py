@@ -9,7 +9,8 @@ from pathlib import Path
 
 import distrec
 from distrec.config import load_config
-from distrec.training.defaults import LARGEST_BATCH, with_model_defaults
+from distrec.tasks.pointwise.task import LARGEST_BATCH
+from distrec.tasks.settings import with_model_defaults
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 
 import distrec
 from distrec.models import MODELS
-from distrec.models.blocks.rules import product
+from distrec.models.blocks.lrp import product
 from distrec.models.cccc import CCCC
 
 

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 def parts(sets: str) -> list[tuple[str, int, str]]:
     """Each with its title, its seconds and Python's arguments. The seconds add up to 460."""
     return [
-        ("Tests", 170, "-m pytest tests/test_gpu.py -v --tb=short -p no:cacheprovider"),
+        ("Tests", 170, "-m pytest tests/training/test_gpu.py -v --tb=short -p no:cacheprovider"),
         ("Data", 40, f"benchmarks/shapes.py {sets} zhihu-shaped tenfold"),
         ("Rates", 130, f"benchmarks/gpu.py {sets}/zhihu-shaped"),
         ("Batch sizes", 120, f"benchmarks/batch_sizes.py {sets}/tenfold train.device=cuda"),

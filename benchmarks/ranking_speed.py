@@ -19,8 +19,8 @@ from ranking_sets import made_up, write_set
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
-from distrec.evaluation.top_k import top_k
-from distrec.models.ranking.solver import Solver
+from distrec.evaluation.ranking import top_k
+from distrec.tasks.ranking.solver import Solver
 
 DIM, RIDGE, EXTRA, SWEEPS = 64, 60.0, 2.0, 15
 LARGE = {"ml-10m-shaped": (70_000, 10_000), "million-users": (1_000_000, 100_000)}

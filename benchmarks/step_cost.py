@@ -22,17 +22,18 @@ from torch.utils._pytree import tree_leaves
 
 from distrec.allocator import keep_freed_memory
 from distrec.config import load_config
-from distrec.data.batches import read_stretches
-from distrec.data.prepare import prepare
-from distrec.data.prepared import open_prepared
-from distrec.data.records import Records
-from distrec.data.sources import find_sources
+from distrec.distributed import Workers
+from distrec.parallel import map_in_threads
+from distrec.prepare.sources import find_sources
 from distrec.progress import Progress
-from distrec.sampling.schedule import RAMP_STAGES
-from distrec.threads import map_in_threads
-from distrec.training.defaults import LARGEST_BATCH_ON_GPUS, resolve, with_model_defaults
-from distrec.training.learner import Learner
-from distrec.workers import Workers
+from distrec.sampling import RAMP_STAGES
+from distrec.shards.batches import read_slices
+from distrec.shards.prepared import open_prepared
+from distrec.shards.rows import EncodedRows
+from distrec.tasks.pipeline import prepare
+from distrec.tasks.pointwise.step import TrainStep
+from distrec.tasks.pointwise.task import LARGEST_BATCH_ON_GPUS
+from distrec.tasks.settings import resolve, with_model_defaults
 
 BATCH_SIZE, STEPS = 4096, 40
 PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "addmm_": 1}  # Where the first factor is among the arguments.
@@ -67,20 +68,20 @@ class Counting(TorchDispatchMode):
 
 def learner_of(
     config_path: Path, model: str, folder: str, workers: Workers, batch: int = BATCH_SIZE
-) -> Learner:
+) -> TrainStep:
     settings = (f"model.name={model}", "model.dim=64", f"train.batch_size={batch}", "train.epochs=1")
     config = with_model_defaults(load_config(config_path, (*settings, "data.valid=none", "data.test=none")))
     folder = f"{folder}/{config.model.track_records}"
     prepared = open_prepared(folder) or prepare(
         config, find_sources(config), folder, map_in_threads, Progress()
     )
-    return Learner(resolve(config, prepared.size), prepared, workers)
+    return TrainStep(resolve(config, prepared.size), prepared, workers)
 
 
-def batches_of(learner: Learner):
+def batches_of(learner: TrainStep):
     return (
-        Records.joined(parts)
-        for parts, _ in learner.plan.batches(0, map(read_stretches, learner.plan.reads(0)))
+        EncodedRows.joined(parts)
+        for parts, _ in learner.plan.batches(0, map(read_slices, learner.plan.reads(0)))
     )
 
 
@@ -106,7 +107,7 @@ class Cost:
     """For each row, in the shards."""
 
 
-def cost_of(learner: Learner) -> Cost:
+def cost_of(learner: TrainStep) -> Cost:
     began, plan = time.perf_counter(), learner.plan
     sum(1 for _ in batches_of(learner))
     reading, batches = (time.perf_counter() - began) / plan.steps, list(islice(batches_of(learner), STEPS))

@@ -8,16 +8,15 @@ from distrec.errors import InputError
 if TYPE_CHECKING:
     from distrec.datasets.convert import dataset
     from distrec.datasets.generate import generate
-    from distrec.inference.bundle import load
     from distrec.workflows.check import check
     from distrec.workflows.compare import compare
     from distrec.workflows.evaluate import evaluate
     from distrec.workflows.init import init
+    from distrec.workflows.load import load
     from distrec.workflows.predict import predict
-    from distrec.workflows.recommend import recommend
+    from distrec.workflows.recommend import export_vectors, recommend
     from distrec.workflows.train import train
     from distrec.workflows.tune import tune
-    from distrec.workflows.vectors import export_vectors
 
 __all__ = [
     "InputError",
@@ -41,10 +40,10 @@ _HOMES = {
     "compare": "workflows.compare",
     "dataset": "datasets.convert",
     "evaluate": "workflows.evaluate",
-    "export_vectors": "workflows.vectors",
+    "export_vectors": "workflows.recommend",
     "generate": "datasets.generate",
     "init": "workflows.init",
-    "load": "inference.bundle",
+    "load": "workflows.load",
     "predict": "workflows.predict",
     "recommend": "workflows.recommend",
     "train": "workflows.train",

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import yaml
 
-from distrec.config import schema
+from distrec.config import Key, schema
 from distrec.models import MODELS
-from distrec.models.ranking import RANKERS
-from distrec.training import defaults
+from distrec.tasks.base import STEPS_PER_EPOCH
+from distrec.tasks.pointwise import task as pointwise
+from distrec.tasks.ranking import task as ranking
+from distrec.tasks.ranking.models import RANKERS
+from distrec.tasks.settings import LEARNING_RATES
 
 PAGE = Path(__file__).with_name("config.md")
 SECTIONS = {
@@ -31,25 +34,20 @@ paths start at the working folder. `<output>/config.yaml` has every setting that
 
 This page is written by `python docs/generate_config_reference.py`.
 """
-ONLY = {
-    (section, key): label
-    for label, keys in (("Ranking only. ", schema.RANKING_KEYS), ("Not for ranking. ", schema.ROW_KEYS))
-    for section, own in (keys | {"user` and `item": keys.get("user", ())}).items()
-    for key in own
-}
+ONLY = {Key.RANKING_ONLY: "Ranking only. ", Key.POINTWISE_ONLY: "Not for ranking. "}
 FROM_ROWS = {
-    "epochs": f"{defaults.ROWS_TO_TRAIN_ON:,} / rows, from 1 to {defaults.MOST_EPOCHS}",
-    "batch_size": f"a power of two near rows / {defaults.STEPS_PER_EPOCH}, from {defaults.SMALLEST_BATCH} "
-    f"to {defaults.LARGEST_BATCH}",
-    "learning_rate": ", ".join(f"{rate} with {name}" for name, rate in defaults.LEARNING_RATES.items()),
+    "epochs": f"{pointwise.ROWS_TO_TRAIN_ON:,} / rows, from 1 to {pointwise.MAX_EPOCHS}",
+    "batch_size": f"a power of two near rows / {STEPS_PER_EPOCH}, from {pointwise.SMALLEST_BATCH} "
+    f"to {pointwise.LARGEST_BATCH}",
+    "learning_rate": ", ".join(f"{rate} with {name}" for name, rate in LEARNING_RATES.items()),
     "l2": "the model's prior / rows",
 }
 RANKING = f"""These take the place of the defaults above.
 
-- `model.half_life` is {defaults.HALF_LIFE} if `data.time` is set.
-- `model.confidence` is {defaults.CONFIDENCE} over the root of the pairs' density,
-  half of that with a `half_life`, and at most {defaults.MOST_CONFIDENCE}.
-- `model.ridge` and `model.pull` add up to {defaults.REGULARISATION} (√a + √b) (1 + confidence)^(2/3).
+- `model.half_life` is {ranking.HALF_LIFE} if `data.time` is set.
+- `model.confidence` is {ranking.CONFIDENCE} over the root of the pairs' density,
+  half of that with a `half_life`, and at most {ranking.MAX_CONFIDENCE}.
+- `model.ridge` and `model.pull` add up to {ranking.REGULARISATION} (√a + √b) (1 + confidence)^(2/3).
   Here a and b are the pairs of a random pair's user and of its item.
 - `train.steps` rises until an epoch meets a quarter of the larger side.
 """
@@ -63,28 +61,37 @@ def listed(settings: dict) -> str:
     return ", ".join(f"`{key}={shown(value)[1:]}" for key, value in settings.items())
 
 
+def rows_of(section: type) -> list[str]:
+    rows = []
+    for name, field in section.model_fields.items():
+        if field.description and name in section.__annotations__:
+            default = (
+                "" if field.default is None else "required" if field.is_required() else shown(field.default)
+            )
+            default = FROM_ROWS.get(name, default) if section is schema.Train else default
+            choices = re.fullmatch(r"typing\.Literal\[(.*)\]", str(field.annotation))
+            meaning = "".join(label for flag, label in ONLY.items() if name in section.keys_with(flag))
+            meaning += " ".join(field.description.split())
+            meaning += f" One of {choices[1]}.".replace("'", "`") if choices else ""
+            rows.append(f"| `{name}` | {default} | {meaning} |")
+    return rows
+
+
 def page() -> str:
     lines = [INTRODUCTION]
+    declared = dict.fromkeys(
+        kind
+        for model in (MODELS | RANKERS).values()
+        for kind in reversed(model.Settings.__mro__)
+        if issubclass(kind, schema.ModelSettings)
+    )
     for title, section in SECTIONS.items():
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
-        for name, field in section.model_fields.items():
-            if field.description:
-                default = (
-                    "required"
-                    if field.is_required()
-                    else ""
-                    if field.default is None
-                    else shown(field.default)
-                )
-                default = FROM_ROWS.get(name, default) if section is schema.Train else default
-                choices = re.fullmatch(r"typing\.Literal\[(.*)\]", str(field.annotation))
-                only = ONLY.get((title.strip("`"), name), "")
-                meaning = (
-                    only
-                    + " ".join(field.description.split())
-                    + (f" One of {choices[1]}.".replace("'", "`") if choices else "")
-                )
-                lines.append(f"| `{name}` | {default} | {meaning} |")
+        lines += [
+            row
+            for kind in (declared if section is schema.ModelSettings else [section])
+            for row in rows_of(kind)
+        ]
         lines.append("")
     lines += [
         "## Each model's own defaults\n",
@@ -99,7 +106,7 @@ def page() -> str:
         "| Model | Share of `pull` | Defaults |",
         "|---|--:|---|",
     ]
-    lines.append(f"| all | | {listed(defaults.RANKING)} |")
+    lines.append(f"| all | | {listed(ranking.DEFAULTS)} |")
     lines += [f"| `{name}` | {it.pull_share:g} | {listed(it.defaults)} |" for name, it in RANKERS.items()]
     return "\n".join(lines) + "\n"
 

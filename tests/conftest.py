@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from commands import saved
@@ -18,6 +19,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -13,12 +13,12 @@ class Crash(BaseException):
 
 
 def crash_in_epoch(monkeypatch, epoch, *arguments, **options):
-    def judge(self, original=Loop._judge_epoch):
+    def judge(self, original=Loop._validate_epoch):
         if self.position.epoch == epoch:
             raise Crash
         original(self)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Loop, "_judge_epoch", judge)
+        patched.setattr(Loop, "_validate_epoch", judge)
         with pytest.raises(Crash):
             distrec.train(*arguments, ALWAYS, quiet=True, **options)

@@ -12,16 +12,15 @@ import pytest
 import distrec
 from distrec import storage
 from distrec.config import load_config
-from distrec.data.batches import read_stretches
-from distrec.data.prepare import prepare
-from distrec.data.records import Records
-from distrec.data.shards import read_blocks
-from distrec.data.sources import find_sources
+from distrec.distributed import Workers
+from distrec.parallel import map_in_threads
+from distrec.prepare.sources import find_sources
 from distrec.progress import Progress
-from distrec.threads import map_in_threads
-from distrec.training.defaults import resolve
-from distrec.training.learner import Learner
-from distrec.workers import Workers
+from distrec.shards.batches import read_slices
+from distrec.shards.rows import EncodedRows, read_blocks
+from distrec.tasks.pipeline import prepare
+from distrec.tasks.pointwise.step import TrainStep
+from distrec.tasks.settings import resolve
 
 WORDS = ["drama", "comedy", "western", "thriller", "musical", "satire"]
 
@@ -99,16 +98,16 @@ def prepared_for(settings, *overrides):
 
 
 def records_of(prepared, part="train"):
-    return Records(np.concatenate([records.matrix for records in read_blocks(prepared.parts[part])]))
+    return EncodedRows(np.concatenate([records.matrix for records in read_blocks(prepared.parts[part])]))
 
 
 def epoch_batches(plan, epoch=0, first_step=0):
-    results = map(read_stretches, plan.reads(epoch, first_step))
-    return (Records.joined(parts) for parts, _ in plan.batches(epoch, results, first_step))
+    results = map(read_slices, plan.reads(epoch, first_step))
+    return (EncodedRows.joined(parts) for parts, _ in plan.batches(epoch, results, first_step))
 
 
 def learner_after(steps, config, prepared, workers=None):
-    learner = Learner(config, prepared, workers or Workers())
+    learner = TrainStep(config, prepared, workers or Workers())
     for step in range(steps):
         if step % learner.plan.steps == 0:
             batches = epoch_batches(learner.plan, step // learner.plan.steps)

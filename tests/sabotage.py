@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from distrec.embeddings import files
+from distrec.artifacts import tables as files
 from distrec.models import MODELS
-from distrec.training.learner import Learner
+from distrec.tasks.pointwise.step import TrainStep
 
 reached = -1
 
@@ -41,7 +41,7 @@ def obey(moment):
             time.sleep(0.1)
 
 
-def step_or_die(self, rows, step, original=Learner.step):
+def step_or_die(self, rows, step, original=TrainStep.step):
     global reached
     reached = step
     obey("step")
@@ -58,4 +58,4 @@ class Doomed(MODELS["cccc_plus"]):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         if "SABOTAGE" in os.environ:
-            Learner.step, files.save_rows = step_or_die, save_or_die
+            TrainStep.step, files.save_rows = step_or_die, save_or_die

@@ -4,11 +4,12 @@ import atexit
 import gc
 import io
 import sys
+from typing import Any
 
 import typer
 
 from distrec.allocator import keep_freed_memory
-from distrec.cli import comparing, datasets, inspecting, scoring, training
+from distrec.cli import scoring, training
 from distrec.errors import InputError
 from distrec.progress import plain_console
 
@@ -19,11 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (inspecting, training, comparing, scoring, datasets):
+for commands in (training, scoring):
     app.add_typer(commands.app)
-
-_LISTS = ("--keep", "--absent", "--exclude", "--history", "--users", "--items")
-_SINGLES = ("-k", "--tolerance", "--separator", "--encoding", "--decimal", "--quoted")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -49,15 +47,17 @@ def _unless_undecodable(event: "sys.UnraisableHookArgs") -> None:
 
 def _with_lists_spelt_out(arguments: list[str]) -> list[str]:
     """After a command's own arguments, `--keep a b` means `--keep a --keep b`, which is what Typer reads."""
-    needed = {"evaluate": 3, "compare": 4, "predict": 4, "recommend": 3}.get(
-        arguments[0] if arguments else "", 0
-    )
+    commands: Any = typer.main.get_group(app).commands
+    parameters = commands[arguments[0]].params if arguments and arguments[0] in commands else []
+    options = [parameter for parameter in parameters if parameter.param_type_name == "option"]
+    takes_many = {name: option.multiple for option in options if not option.is_flag for name in option.opts}
+    needed = 1 + len(parameters) - len(options)
     spelt: list[str] = []
     option = None
     for argument in arguments:
         if argument.startswith("-"):
-            option = argument if argument in _LISTS else None
-        elif spelt and spelt[-1] in (*_LISTS, *_SINGLES):
+            option = argument if takes_many.get(argument) else None
+        elif spelt and spelt[-1] in takes_many:
             pass
         elif needed:
             needed -= 1

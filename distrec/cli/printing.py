@@ -14,7 +14,7 @@ def print_run(metrics: Mapping[str, Any]) -> None:
     by_part = {part: metrics[part] for part in parts} | {
         "earlier model, test": metrics.get("warm_start", {}).get("earlier_test") or {}
     }
-    print_figures(
+    print_metrics(
         {f"{part} {name}": figures for part, own in by_part.items() for name, figures in own.items()}
     )
     size, speed = metrics["train"], metrics["speed"]
@@ -28,7 +28,7 @@ def print_run(metrics: Mapping[str, Any]) -> None:
         )
 
 
-def print_figures(by_name: Mapping[str, Mapping[str, Any]]) -> None:
+def print_metrics(by_name: Mapping[str, Mapping[str, Any]]) -> None:
     if not any(figures["rows"] for figures in by_name.values()):
         return
     table = Table("", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -18,7 +18,7 @@ from distrec.cli.arguments import (
     Run,
     Separator,
 )
-from distrec.cli.printing import print_figures
+from distrec.cli.printing import print_comparison, print_metrics
 
 app = typer.Typer()
 
@@ -49,7 +49,7 @@ def evaluate(
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
-        print_figures(figures)
+        print_metrics(figures)
 
 
 @app.command()
@@ -118,3 +118,42 @@ def recommend(
 def vectors(run: Run, out: Annotated[str, typer.Argument(help="The folder to write.")]) -> None:
     """Write a ranking model's user and item vectors as Parquet."""
     distrec.export_vectors(run, out)
+
+
+@app.command()
+def compare(
+    run: Annotated[str, typer.Argument(help="The candidate: the output folder of a finished run.")],
+    other_run: Annotated[str, typer.Argument(help="The run that it would replace.")],
+    data: Annotated[str, typer.Argument(help="Labelled rows that neither run was trained on.")],
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="The share of a figure that is too small to matter; by default, 0.002."
+        ),
+    ] = None,
+    absent: Absent = None,
+    exclude: Exclude = None,
+    as_json: AsJson = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quoted: Quoted = None,
+) -> None:
+    """Score two runs on the same rows. Exit with 1 if RUN is worse."""
+    report = distrec.compare(
+        run,
+        other_run,
+        data,
+        absent or (),
+        tolerance=tolerance,
+        exclude=exclude or (),
+        separator=separator,
+        encoding=encoding,
+        decimal=decimal,
+        quoted=quoted,
+    )
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        print_comparison(report)
+    raise typer.Exit(int(report["worse"]))

@@ -1,11 +1,19 @@
 """The one config: its keys in `schema` and the sections that it names, and how it is read in `loading`."""
 
 from distrec.config.inputs import Data, Entity, Feature
-from distrec.config.learning import Cluster, ModelSettings, Sampling, Train
-from distrec.config.loading import ConfigSource, filled, flattened, load_config, to_yaml, with_settings
+from distrec.config.learning import Cluster, ModelSettings, Range, Sampling, Train, Tune
+from distrec.config.loading import (
+    ConfigSource,
+    filled,
+    flattened,
+    load_config,
+    stored_config,
+    to_yaml,
+    typed_settings,
+    with_settings,
+)
 from distrec.config.schema import Config
-from distrec.config.search import Range, Tune
-from distrec.config.stored import stored_config
+from distrec.config.section import Key
 
 __all__ = [
     "Cluster",
@@ -14,6 +22,7 @@ __all__ = [
     "Data",
     "Entity",
     "Feature",
+    "Key",
     "ModelSettings",
     "Range",
     "Sampling",
@@ -24,5 +33,6 @@ __all__ = [
     "load_config",
     "stored_config",
     "to_yaml",
+    "typed_settings",
     "with_settings",
 ]

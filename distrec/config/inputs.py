@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from distrec.config.section import Paths, Section, as_paths
+from distrec.config.section import Key, Paths, Section, as_paths
 
 MAX_TABLE_ROWS = 2_000_000_000  # Codes are 32-bit integers.
 
@@ -57,30 +57,30 @@ HeldOutPaths = Annotated[list[str] | Literal["none"], BeforeValidator(_paths_or_
 
 
 class Data(Section):
-    train: Paths
+    train: Annotated[Paths, Key.FIXED_IN_SWEEP]
     """A file, folder, glob or list of them: Parquet, CSV or TSV."""
-    dates: Annotated[str, BeforeValidator(_dates)] | None = None
+    dates: Annotated[Annotated[str, BeforeValidator(_dates)] | None, Key.FIXED_IN_SWEEP] = None
     """Only these days of `train`, by Hive folders: one day, `2027-01-01..2027-01-07` or `2027-01-01..`."""
-    valid: HeldOutPaths | None = None
+    valid: Annotated[HeldOutPaths | None, Key.FIXED_IN_SWEEP] = None
     """Rows for early stopping. Cut from `train` if not given; `none` for no such part."""
-    test: HeldOutPaths | None = None
+    test: Annotated[HeldOutPaths | None, Key.FIXED_IN_SWEEP] = None
     """Rows for the final figures. Cut from `train` if not given; `none` for no such part."""
-    label: str | None = None
+    label: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = None
     """The column to predict: 0 or 1 for clicks, a number for ratings. Ranking needs none, and learns from
     the rows where it is above zero."""
-    time: str | None = None
+    time: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = None
     """With this column, parts are cut from the latest rows; without it, at random."""
-    weight: str | None = None
+    weight: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = None
     """A column of row weights, for the loss and the metrics."""
-    holdout_share: float = Field(default=0.1, gt=0, lt=0.5)
+    holdout_share: Annotated[float, Key.FIXED_IN_SWEEP] = Field(default=0.1, gt=0, lt=0.5)
     """The share of `train` that each cut part takes."""
-    holdout_max_rows: int = Field(default=1_000_000, ge=1)
+    holdout_max_rows: Annotated[int, Key.FIXED_IN_SWEEP] = Field(default=1_000_000, ge=1)
     """The most rows that each cut part takes."""
-    holdout: Literal["rows", "users", "items", "entities"] = "rows"
+    holdout: Annotated[Literal["rows", "users", "items", "entities"], Key.FIXED_IN_SWEEP] = "rows"
     """What the cut parts are made of: rows, or all the rows of some users, some items or both."""
-    keep_negatives: Share = 1.0
+    keep_negatives: Annotated[Share, Key.FIXED_IN_WARM_START] = 1.0
     """Train on this share of the unclicked rows. The saved model corrects its probabilities for it."""
-    logged_negatives: Annotated[dict[str, Share], BeforeValidator(_by_part)] = {}
+    logged_negatives: Annotated[dict[str, Share], BeforeValidator(_by_part), Key.FIXED_IN_SWEEP] = {}
     """The share of unclicked rows that the `train` files still have; or by part: {train: 0.1, ...}."""
     separator: Annotated[str, BeforeValidator(_separator)] | None = None
     """What separates the cells of a text file. By default it follows from the file's ending."""
@@ -116,7 +116,7 @@ Features = dict[
 
 
 class Entity(Section):
-    id: str = ""
+    id: Annotated[str, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = ""
     """The column that identifies the user or item. Clicks and ratings can do without it."""
     table: Paths | None = None
     """A side table with the ID and the features. Without it, they are columns of the log."""
@@ -124,11 +124,11 @@ class Entity(Section):
     """The name of the ID in `table`, if it differs from the log's."""
     features: Features = {}
     """Column names, each with its kind."""
-    vectors: Paths | None = None
+    vectors: Annotated[Paths | None, Key.POINTWISE_ONLY] = None
     """Pre-trained vectors to start from: files with the ID and a column `vector` of `model.dim` numbers."""
-    min_count: int = Field(default=1, ge=1)
+    min_count: Annotated[int, Key.POINTWISE_ONLY] = Field(default=1, ge=1)
     """IDs in fewer training rows than this share one table row."""
-    max_size: int = Field(default=100_000_000, ge=4, le=MAX_TABLE_ROWS)
+    max_size: Annotated[int, Key.POINTWISE_ONLY] = Field(default=100_000_000, ge=4, le=MAX_TABLE_ROWS)
     """The most table rows for IDs. Past it, the less frequent IDs are hashed."""
 
     @model_validator(mode="after")

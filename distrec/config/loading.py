@@ -1,22 +1,28 @@
-"""From a YAML file or a mapping, with `key=value` overrides, to a checked config."""
+"""From YAML, a mapping or a stored model to a checked config, with `key=value` overrides."""
 
 import copy
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from distrec import storage
+from distrec.config.learning import ModelSettings
 from distrec.config.schema import Config
+from distrec.config.section import Section
 from distrec.errors import InputError
 
 ConfigSource = Config | Mapping[str, Any] | storage.PathLike
+Settings = TypeVar("Settings", bound=Section)
 
-MOST_PROBLEMS_SHOWN = 20
+MAX_PROBLEMS_SHOWN = 20
 # With its aliases written out, a config may have this many characters, and this many for each of its own.
-_FREE_SIZE, _MOST_GROWTH = 100_000, 50
+_FREE_SIZE, _MAX_GROWTH = 100_000, 50
+
+# A stored config lists every key. So one that lacks these is older than they are, and had these values.
+_BEFORE_THE_KEY = {"train.refit": False}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -51,10 +57,19 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
         if not equals:
             raise InputError(f"Expected key=value, such as train.epochs=3, but got {override!r}.")
         _set(settings, key, value if len(value) == 1 else _parse(value, key))  # Alone, | and , are not YAML.
+    return _validated(Config, settings)
+
+
+def typed_settings(settings: ModelSettings, kind: type[Settings]) -> Settings:
+    """The `model` section as the class that a model declares."""
+    return _validated(kind, settings.model_dump(exclude_unset=True), "model")
+
+
+def _validated(kind: type[Settings], settings: dict[str, Any], *section: str) -> Settings:
     try:
-        return Config.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
-        problems = [_describe(problem) for problem in error.errors()[:MOST_PROBLEMS_SHOWN]]
+        problems = [_describe(problem, section) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
         if more := error.error_count() - len(problems):
             problems.append(f"And {more:,} more.")
         raise InputError("\n".join(problems)) from None
@@ -111,10 +126,10 @@ def _parse(text: bytes | str, origin: str) -> Any:
         return loader.construct_document(node) if node else None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cure = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         if "\u00a0".encode() in (text if isinstance(text, bytes) else text.encode(errors="replace")):
-            cure += " It has no-break spaces, as text from a web page does. Replace them with plain ones."
-        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{cure}") from None
+            hint += " It has no-break spaces, as text from a web page does. Replace them with plain ones."
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} is not YAML text. Save it as UTF-8.") from None
     except RecursionError:
@@ -143,7 +158,7 @@ def _refuse_growth(root: Any, origin: str) -> None:
         size = size_of(root)
     except RecursionError:
         raise InputError(f"{origin} is nested too deeply to be a config, or holds itself.") from None
-    if size > _FREE_SIZE + _MOST_GROWTH * own_size:
+    if size > _FREE_SIZE + _MAX_GROWTH * own_size:
         raise InputError(f"{origin} has aliases that stand for far too many values. Nest fewer of them.")
 
 
@@ -168,11 +183,25 @@ def _set(settings: dict[str, Any], key: str, value: Any) -> None:
     settings[last] = value
 
 
-def _describe(problem: Mapping[str, Any]) -> str:
-    place = ".".join(map(str, problem["loc"])) or "config"
+def _describe(problem: Mapping[str, Any], section: tuple[str, ...]) -> str:
+    place = ".".join(map(str, (*section, *problem["loc"]))) or "config"
     if problem["type"] == "missing":
         return f"{place} is required."
     if problem["type"] == "value_error":
         return f"{place}: {problem['ctx']['error']}"
     expected = "expected a section with keys" if problem["type"] == "model_type" else problem["msg"]
     return f"{place}: {expected}, but got {str(problem['input'])[:60]!r}."
+
+
+def stored_config(settings: Mapping[str, Any]) -> Config:
+    sides = {
+        side: {**section, "features": {name: _stored_feature(it) for name, it in section["features"].items()}}
+        for side, section in settings.items()
+        if side in ("user", "item", "context")
+    }
+    return filled(Config.model_validate({**settings, **sides}), _BEFORE_THE_KEY)
+
+
+def _stored_feature(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A vocabulary holds hashes, so one that was made from text as it came can only find such text."""
+    return settings if settings["kind"] in ("number", "vector") else {"normalize": False, **settings}

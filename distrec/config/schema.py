@@ -1,15 +1,45 @@
-"""The whole config, and the rules that span its sections."""
+"""The whole config, the rules that span its sections, and the columns that it names."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
 from distrec.config.inputs import Context, Data, Entity, Feature
-from distrec.config.learning import Cluster, ModelSettings, Sampling, Train
-from distrec.config.search import Tune
-from distrec.config.section import Path, Section
+from distrec.config.learning import Cluster, ModelSettings, Sampling, Train, Tune
+from distrec.config.section import Key, Path, Section
 from distrec.errors import did_you_mean
+
+
+@dataclass(frozen=True)
+class TaskRules:
+    """What the passes over the data must know of a task. They cannot import it, since it imports torch."""
+
+    label_hint: str
+    binary_labels: bool = False
+    measured_labels: bool = False
+    """Whether a label's size counts, so that a wild one does harm."""
+    harmful_weight_ratio: float = 2
+    """A row's weight does harm at this many times that of all smaller ones together."""
+    tolerated_repeats: float = 0.2
+    """The share of held-out rows that may equal training rows. Without times, a second showing does."""
+    unused_keys: Key = Key.RANKING_ONLY
+
+
+_RULES = {
+    "click": TaskRules(
+        "A click label is 0 or 1: write 1 for the outcome to predict, and 0 for all others.",
+        binary_labels=True,
+    ),
+    "rating": TaskRules("A rating is one plain number in each row, such as 4.5.", measured_labels=True),
+    "ranking": TaskRules(
+        "Write 1 for the rows to learn from and 0 for the others, or leave data.label out to use all.",
+        harmful_weight_ratio=1000,  # It takes their logarithm.
+        tolerated_repeats=1.0,  # Its metrics leave repeated pairs out, so only a whole copy is a mistake.
+        unused_keys=Key.POINTWISE_ONLY,
+    ),
+}
 
 
 def _crosses(value: Any) -> Any:
@@ -19,37 +49,29 @@ def _crosses(value: Any) -> Any:
     return value
 
 
-RANKING_KEYS = {
-    "model": {"confidence", "half_life", "ridge", "pull", "reconstruction", "fusion_layers", "history"}
-    | {"user_sources", "item_sources", "popularity", "new_item_scale"},
-    "train": {"steps", "sweeps"},
-}
-ROW_KEYS = {
-    "user": {"vectors", "min_count", "max_size"},
-    "item": {"vectors", "min_count", "max_size"},
-    "model": {"gamma", "linear", "bi_interaction", "track_records"},
-    "sampling": {"impute"},
-    "train": {"warm_start", "forget_after", "accept_drift"},
-}
-
-
 class Config(Section):
-    task: Literal["click", "rating", "ranking"] = "click"
+    task: Annotated[
+        Literal["click", "rating", "ranking"], Key.SHAPES_DATA | Key.FIXED_IN_WARM_START | Key.FIXED_IN_SWEEP
+    ] = "click"
     """Clicks train on log loss, ratings on RMSE, and ranking learns each user's top items."""
-    data: Data
-    user: Entity = Entity()
-    item: Entity = Entity()
-    context: Context = Context()
-    crosses: Annotated[list[list[str]] | Literal["auto"], BeforeValidator(_crosses)] = []
+    data: Annotated[Data, Key.SHAPES_DATA]
+    user: Annotated[Entity, Key.SHAPES_DATA] = Entity()
+    item: Annotated[Entity, Key.SHAPES_DATA] = Entity()
+    context: Annotated[Context, Key.SHAPES_DATA] = Context()
+    crosses: Annotated[
+        list[list[str]] | Literal["auto"],
+        BeforeValidator(_crosses),
+        Key.SHAPES_DATA | Key.FIXED_IN_WARM_START,
+    ] = []
     """Groups of features or IDs whose combinations each get a linear weight; or `auto`."""
-    model: ModelSettings = ModelSettings()
-    sampling: Sampling = Sampling()
+    model: Annotated[ModelSettings, Key.INHERITED] = ModelSettings()
+    sampling: Annotated[Sampling, Key.INHERITED] = Sampling()
     train: Train = Train()
-    cluster: Cluster | None = None
+    cluster: Annotated[Cluster | None, Key.FIXED_IN_SWEEP | Key.FREE_ON_RESUMING] = None
     """With this section the run is on Ray; without it, in the calling process."""
-    tune: Tune | None = None
+    tune: Annotated[Tune | None, Key.FIXED_IN_SWEEP] = None
     """Only `distrec tune` reads this section."""
-    output: Path
+    output: Annotated[Path, Key.FIXED_IN_SWEEP | Key.INCIDENTAL]
     """The run's folder."""
 
     @property
@@ -70,9 +92,20 @@ class Config(Section):
         return self.user.features | self.item.features | self.context.features
 
     @property
+    def rules(self) -> TaskRules:
+        return _RULES[self.task]
+
+    @property
+    def workers(self) -> int:
+        return self.cluster.workers if self.cluster else 1
+
+    @property
     def unused_keys(self) -> dict[str, set[str]]:
         """By section, the keys that only other tasks have."""
-        return ROW_KEYS if self.task == "ranking" else RANKING_KEYS
+        unused: dict[str, set[str]] = {}
+        for section, key in (dotted.split(".") for dotted in self.keys_with(self.rules.unused_keys)):
+            unused.setdefault(section, set()).add(key)
+        return unused
 
     @model_validator(mode="after")
     def _check_task(self) -> Self:
@@ -95,9 +128,8 @@ class Config(Section):
             for key in sorted(keys):
                 if getattr(section, key) != type(section).model_fields[key].default:
                     raise ValueError(f"{name}.{key} has no meaning for the task `{self.task}`.")
-        for key in ("half_life", "history"):
-            if getattr(self.model, key) and not self.data.time:
-                raise ValueError(f"model.{key} needs data.time.")
+        if self.model.half_life and not self.data.time:
+            raise ValueError("model.half_life needs data.time.")
         return self
 
     @model_validator(mode="after")
@@ -124,3 +156,32 @@ class Config(Section):
         if self.task != "click" and (self.data.keep_negatives < 1 or self.data.logged_negatives):
             raise ValueError("only clicks have negatives to down-sample.")
         return self
+
+
+def id_columns(config: Config) -> list[str]:
+    return [entity.id for entity in config.entities.values() if entity.id]
+
+
+def input_columns(config: Config) -> list[str]:
+    return [*id_columns(config), *config.features]
+
+
+def needed_columns(config: Config, part: str) -> list[str]:
+    """What every file of the part must have."""
+    return (
+        id_columns(config) + target_columns(config) + time_columns(config) * (part not in ("valid", "test"))
+    )
+
+
+def entity_columns(config: Config, side: str) -> list[str]:
+    """What can describe a user or an item to recommend. The context goes with the user."""
+    entity = config.entities[side]
+    return [entity.id, *entity.features, *(config.context.features if side == "user" else ())]
+
+
+def target_columns(config: Config) -> list[str]:
+    return [name for name in (config.data.label, config.data.weight) if name]
+
+
+def time_columns(config: Config) -> list[str]:
+    return [config.data.time] if config.data.time else []

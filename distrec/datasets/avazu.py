@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distrec.data.reading import joined
 from distrec.datasets.download import Converted, Download
 from distrec.datasets.writing import ROWS_GATHERED
+from distrec.readers.chunks import joined
 
 CREDIT = "Avazu's click log, by Avazu, from its Kaggle competition. The competition's rules apply."
 FILES = (LOG,) = ("train.csv|train",)

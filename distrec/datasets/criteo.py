@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from distrec.data.reading import joined
 from distrec.datasets.download import Converted, Download
 from distrec.datasets.writing import ROWS_GATHERED
+from distrec.readers.chunks import joined
 
 CREDIT = "Criteo's click logs, by Criteo AI Lab. Its terms apply."
 FILES = (LOG,) = ("train.txt|day_*[0-9]",)

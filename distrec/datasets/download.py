@@ -19,9 +19,9 @@ from fsspec.implementations.tar import TarFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
 from distrec import storage
-from distrec.data.listing import natural_order
-from distrec.data.text import BLOCK_BYTES
 from distrec.errors import InputError
+from distrec.readers.listing import natural_order
+from distrec.readers.text import BLOCK_BYTES
 
 DEEPEST = 3  # From the folder above KuaiRand-Pure/data/.
 

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import yaml
 
 from distrec import storage
-from distrec.data.changes import checksum_of
 from distrec.errors import InputError
+from distrec.readers.files import checksum_of
 
 CONFIG, USERS, ITEMS = "config.yaml", "users.parquet", "items.parquet"
-ROWS_GATHERED, MOST_ROWS_IN_GROUP = 100_000, 1 << 17
+ROWS_GATHERED, MAX_ROWS_IN_GROUP = 100_000, 1 << 17
 _RECORD, _STAGING = ".distrec-set.json", ".distrec-partial"
 
 
@@ -55,7 +55,7 @@ def write_parquet(path: str, tables: Iterable[pa.Table]) -> None:
         pq.ParquetWriter(file, first.schema, write_page_checksum=True) as writer,
     ):
         for table in chain([first], rest):
-            writer.write_table(table, row_group_size=MOST_ROWS_IN_GROUP)
+            writer.write_table(table, row_group_size=MAX_ROWS_IN_GROUP)
 
 
 def _refuse_others(folder: str, names: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import torch
 
-from distrec.embeddings.tables import Part, RowWiseAdagrad, TableSpec
+from distrec.embeddings.tables import LocalShard, RowWiseAdagrad, TableSpec
 
 
 class PlainTables:
@@ -34,9 +34,10 @@ class PlainTables:
             step = step_on_cpu if tensors[0].is_cpu else step_on_any_device
             step(*tensors, self._optimiser.learning_rate, self._optimiser.epsilon)
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[LocalShard]:
         return (
-            Part(spec, 0, *own) for spec, *own in zip(self.specs, self._weights, self._squares, strict=True)
+            LocalShard(spec, 0, *own)
+            for spec, *own in zip(self.specs, self._weights, self._squares, strict=True)
         )
 
 

@@ -12,8 +12,8 @@ from torchrec.distributed.embedding import EmbeddingCollectionSharder
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, row_wise
 from torchrec.distributed.types import ShardingPlan, ShardMetadata
 
-from distrec.embeddings.tables import Part, RowWiseAdagrad, TableSpec
-from distrec.workers import Workers
+from distrec.distributed import Workers
+from distrec.embeddings.tables import LocalShard, RowWiseAdagrad, TableSpec
 
 
 class ShardedTables:
@@ -40,7 +40,7 @@ class ShardedTables:
     def update(self, gradients: list[torch.Tensor]) -> None:
         torch.autograd.backward(self._fetched, gradients)
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[LocalShard]:
         return (part for collection in self._collections for part in collection.parts())
 
 
@@ -75,14 +75,16 @@ class _Collection:
         found = self.module(KeyedJaggedTensor(names, values.long(), lengths=lengths, stride=self.batch_size))
         return {name: found[name].values() for name in names}
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[LocalShard]:
         weights, states = self.module.state_dict(), self.module.fused_optimizer.state_dict()["state"]
         for spec in self.specs:
             key = f"embeddings.{_name(spec)}.weight"
             for place, shard in enumerate(weights[key].local_shards()):
                 if len(shard.tensor):
                     squares = states[key][f"{_name(spec)}.momentum1"].local_shards()[place].tensor
-                    yield Part(spec, shard.metadata.shard_offsets[0], shard.tensor.detach(), squares.view(-1))
+                    yield LocalShard(
+                        spec, shard.metadata.shard_offsets[0], shard.tensor.detach(), squares.view(-1)
+                    )
 
 
 def plan_by_rows(

@@ -42,13 +42,13 @@ class RowWiseAdagrad:
 
 
 @dataclass(frozen=True)
-class Part:
+class LocalShard:
     """The consecutive rows of a table that this worker holds. Writing to them changes the table."""
 
     spec: TableSpec
     start: int
     rows: torch.Tensor
-    squares: torch.Tensor
+    accumulator: torch.Tensor
     """Adagrad's sum for each row."""
 
 
@@ -63,7 +63,7 @@ class Tables(Protocol):
     def update(self, gradients: list[torch.Tensor]) -> None:
         """Take one step, given the gradients of the rows that were fetched last."""
 
-    def parts(self) -> Iterator[Part]: ...
+    def parts(self) -> Iterator[LocalShard]: ...
 
 
 def initialise(tables: Tables, seed: int) -> None:

@@ -6,9 +6,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from distrec.features.keys import MISSING
-from distrec.models.scorer import probabilities
 
-Figures = dict[str, float | None]
+Metrics = dict[str, float | None]
 """A metric that the rows leave undefined, such as the AUC of one class, is None."""
 Tally = tuple[np.ndarray, np.ndarray]
 """Places among a metric's sums, and what some rows add to each."""
@@ -17,7 +16,7 @@ Tally = tuple[np.ndarray, np.ndarray]
 _BINS, _LOGIT_LIMIT = 1 << 20, 16.0
 
 
-class Metrics(ABC):
+class MetricSums(ABC):
     sums: np.ndarray
     """Adding those of other rows gives the metrics of all."""
 
@@ -29,14 +28,10 @@ class Metrics(ABC):
         """Any thread may call this. All the rows of one user must come in one call."""
 
     @abstractmethod
-    def figures(self) -> Figures: ...
+    def compute(self) -> Metrics: ...
 
 
-def metrics_for(task: str) -> Metrics:
-    return ClickMetrics() if task == "click" else RatingMetrics()
-
-
-class RatingMetrics(Metrics):
+class RatingMetrics(MetricSums):
     def __init__(self) -> None:
         self.sums = np.zeros(4)
 
@@ -45,12 +40,12 @@ class RatingMetrics(Metrics):
         totals = len(scores), weights.sum(), (weights * errors**2).sum(), (weights * errors).sum()
         return np.arange(4), np.array(totals)
 
-    def figures(self) -> Figures:
+    def compute(self) -> Metrics:
         rows, weight, squared, absolute = self.sums.tolist()
         return {"rows": int(rows), "rmse": _ratio(squared**0.5, weight**0.5), "mae": _ratio(absolute, weight)}
 
 
-class ClickMetrics(Metrics):
+class ClickMetrics(MetricSums):
     def __init__(self) -> None:
         self.sums = np.zeros(5 + 2 * _BINS)
 
@@ -63,7 +58,7 @@ class ClickMetrics(Metrics):
         places = 5 + bins.astype(np.int64) + _BINS * labels.astype(np.int64)
         return np.concatenate([np.arange(5), places]), np.concatenate([totals, weights])
 
-    def figures(self) -> Figures:
+    def compute(self) -> Metrics:
         rows, loss, predicted, user_aucs, user_weight = self.sums[:5].tolist()
         skips, clicks = self.sums[5:].reshape(2, _BINS)
         skips, clicks = skips[used := np.flatnonzero((skips > 0) | (clicks > 0))], clicks[used]
@@ -116,3 +111,7 @@ def _auc_by_user(
 
 def _ratio(top: float, bottom: float) -> float | None:
     return top / bottom if bottom > 0 and math.isfinite(top) else None
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.maximum(logits, -700)))

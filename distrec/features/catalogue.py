@@ -6,11 +6,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from distrec.features.arrow_files import read_arrow, write_arrow
 from distrec.features.keys import KeyIndex
 from distrec.features.values import id_keys
-
-_COUNTS = ("trained", "foreseen", "listed")
 
 
 @dataclass(frozen=True)
@@ -58,12 +55,3 @@ class Catalogue:
 
     def only_listed(self) -> "Catalogue":
         return Catalogue(self.table.slice(0, self.listed), self.trained, self.foreseen, self.listed)
-
-    def save(self, path: str) -> None:
-        table = self.table.replace_schema_metadata({name: str(getattr(self, name)) for name in _COUNTS})
-        write_arrow(path, table.schema, [table])
-
-    @classmethod
-    def load(cls, path: str) -> "Catalogue":
-        table = read_arrow(path)
-        return cls(table, *(int(table.schema.metadata[name.encode()]) for name in _COUNTS))

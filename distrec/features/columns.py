@@ -15,16 +15,16 @@ from pyarrow import types
 
 from distrec.errors import InputError
 from distrec.features.keys import MISSING, KeyIndex, is_ascii, text_keys
-from distrec.features.nesting import (
+from distrec.features.list_parsing import (
     dense_vectors,
     inner_fields,
     is_list,
     is_spark_vector,
     read_members,
+    split_cells,
     unwrapped,
 )
 from distrec.features.times import ISO_TIME, Scaled, in_seconds, iso_timestamps
-from distrec.features.typed_lists import split_cells
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -148,17 +148,17 @@ def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
     )
 
 
-def as_numbers(column: Column, cure: str | None = None) -> np.ndarray:
+def as_numbers(column: Column, hint: str | None = None) -> np.ndarray:
     """A float64 for each value, and NaN where there is none. Times count in seconds.
 
-    `cure` says what to do about other values, unless the column is a feature.
+    `hint` says what to do about other values, unless the column is a feature.
     """
     values = plain_values(column)
     if types.is_signed_integer(values.type) or types.is_floating(values.type):
         return _filled(values, np.float64("nan"))
     if _is_text(values.type) or _is_binary(values.type):
-        values = _typed(values, "numbers", cure) if cure else _typed(values, _NUMBERS_OR_TIMES, _NUMBER_CURE)
-    _refuse_nested(values.type, cure or "It must hold numbers; a list of them needs the kind `vector`.")
+        values = _typed(values, "numbers", hint) if hint else _typed(values, _NUMBERS_OR_TIMES, _NUMBER_CURE)
+    _refuse_nested(values.type, hint or "It must hold numbers; a list of them needs the kind `vector`.")
     if types.is_timestamp(values.type) or types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
     if types.is_duration(values.type):
@@ -229,7 +229,7 @@ def _flat(lists: pa.Array) -> pa.Array:
     return lists
 
 
-def _typed(text: pa.Array, wanted: str, cure: str) -> pa.Array:
+def _typed(text: pa.Array, wanted: str, hint: str) -> pa.Array:
     """Text as the numbers, truth values or times that it spells."""
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
     text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_NO_NUMBER)), None, text)
@@ -249,7 +249,7 @@ def _typed(text: pa.Array, wanted: str, cure: str) -> pa.Array:
     except pa.ArrowInvalid:
         others = text.filter(pc.invert(pc.match_substring_regex(text, _NUMBER))).unique()[:2]
         shown = " and ".join(repr(it[:40]) for it in others.to_pylist())
-        raise InputError(f"must hold {wanted}, but has text such as {shown}. {cure}") from None
+        raise InputError(f"must hold {wanted}, but has text such as {shown}. {hint}") from None
 
 
 def _refuse_nested(kind: pa.DataType, otherwise: str) -> None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distrec.features.buckets import Buckets
 from distrec.features.fitting import Statistics
+from distrec.features.numeric import Buckets
 from distrec.features.vocabulary import Vocabulary
 
 # A share has jumped if it moved by the first of these, or by the second and to several times what it was.
 LARGE_JUMP, SMALL_JUMP, TIMES = 0.1, 0.02, 3
-FEWEST_ROWS = 20
+MIN_ROWS = 20
 
 Shares = dict[str, dict[str, float]]
 """By column: the share of rows where it is `null`, and of its values that are `unknown` to the model."""
@@ -85,6 +85,6 @@ def find_drift(before: Shares, now: Shares, rows: int) -> list[Drift]:
         for kind, share in shares.items():
             low, high = sorted((before[name][kind], share))
             jumped = high - low >= (SMALL_JUMP if high > TIMES * low else LARGE_JUMP)
-            if jumped and (high - low) * rows >= FEWEST_ROWS and (kind == "null" or share == high):
+            if jumped and (high - low) * rows >= MIN_ROWS and (kind == "null" or share == high):
                 found.append(Drift(name, kind, before[name][kind], share))
     return sorted(found, key=lambda it: -abs(it.now - it.before))

@@ -1,27 +1,18 @@
 """The one encoder, for training and for scoring."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import safetensors.numpy
 
-from distrec import storage
 from distrec.config import Config
-from distrec.features.arrow_files import read_arrow, write_arrow
-from distrec.features.buckets import stored_buckets
 from distrec.features.columns import naming
 from distrec.features.crosses import cross_codes
 from distrec.features.layout import Field, Layout
 from distrec.features.lists import LIST_KINDS, Fillers, list_codes
-from distrec.features.track_records import TrackRecord
 from distrec.features.values import SideTable, Values, read_values
-from distrec.features.vectors import Standardiser
-from distrec.features.vocabulary import Vocabulary
-
-_CODINGS: dict[str, Callable] = {"number": stored_buckets, "vector": Standardiser, "record": TrackRecord}
 
 LeftOut = Callable[[Field, np.ndarray], np.ndarray]
 """For training rows: from a track record's field and keys, the part of it that each row must not see."""
@@ -31,13 +22,13 @@ LeftOut = Callable[[Field, np.ndarray], np.ndarray]
 class Encoder:
     config: Config
     layout: Layout
-    codings: dict[str, Any]
+    transforms: dict[str, Any]
     """What was fitted for each field but the crosses: a Vocabulary, or what _CODINGS makes for the kind."""
     side_tables: dict[str, SideTable]
 
     def __post_init__(self) -> None:
         # Built now, the indexes travel with the encoder and are not built again by every task.
-        for indexed in (*self.codings.values(), *self.side_tables.values()):
+        for indexed in (*self.transforms.values(), *self.side_tables.values()):
             getattr(indexed, "index", None)
 
     @property
@@ -47,7 +38,7 @@ class Encoder:
 
     @property
     def fillers(self) -> Fillers:
-        return {name: it.fillers for name, it in self.codings.items() if getattr(it, "fillers", None)}
+        return {name: it.fillers for name, it in self.transforms.items() if getattr(it, "fillers", None)}
 
     def of_side(self, side: str) -> "Encoder":
         """An encoder of one side's ID and features alone."""
@@ -63,7 +54,7 @@ class Encoder:
         # Filled field by field, so each field's slots are kept adjacent in memory.
         codes = np.empty((self.layout.width, rows), np.int32).T
         for field in self.layout.fields:
-            coding: Any = self.codings.get(field.name)
+            coding: Any = self.transforms.get(field.name)
             if field.parents:
                 own = self.derived(field, codes, left_out)
             elif field.kind in LIST_KINDS:
@@ -81,45 +72,7 @@ class Encoder:
     def derived(self, field: Field, codes: np.ndarray, left_out: LeftOut | None = None) -> np.ndarray:
         """The slots of a cross or a track record, from its parents' codes."""
         if field.kind == "cross":
-            return cross_codes(field.size, self.layout.parents(field), codes, self.codings)
-        record = self.codings[field.name]
-        keys = cross_codes(len(record.totals), self.layout.parents(field), codes, self.codings)[:, 0]
+            return cross_codes(field.size, self.layout.parents(field), codes, self.transforms)
+        record = self.transforms[field.name]
+        keys = cross_codes(len(record.totals), self.layout.parents(field), codes, self.transforms)[:, 0]
         return record.slots(keys, left_out(field, keys) if left_out else 0.0)
-
-    def save(self, folder: str) -> None:
-        arrays, described = {}, []
-        for field in self.layout.fields:
-            coding, settings = self.codings.get(field.name), {}
-            for key in getattr(coding, "__dataclass_fields__", ()):
-                if isinstance(value := getattr(coding, key), np.ndarray):
-                    arrays[f"{field.index}.{key}"] = np.ascontiguousarray(value)
-                else:
-                    settings[key] = value
-            described.append({"field": asdict(field), "coding": settings})
-        storage.write_json(f"{folder}/fields.json", described)
-        storage.write_bytes(f"{folder}/codings.safetensors", safetensors.numpy.save(arrays))
-        for side, side_table in self.side_tables.items():
-            write_arrow(f"{folder}/{side}.arrow", side_table.table.schema, [side_table.table])
-
-
-def load_layout(folder: str) -> Layout:
-    fields = [Field(**entry["field"]) for entry in storage.read_json(f"{folder}/fields.json")]
-    return Layout(tuple(replace(field, parents=tuple(field.parents)) for field in fields))
-
-
-def load_encoder(config: Config, folder: str, side_tables: dict[str, SideTable] | None = None) -> Encoder:
-    """With the side tables that it was saved with, unless others are given."""
-    layout = load_layout(folder)
-    settings = [entry["coding"] for entry in storage.read_json(f"{folder}/fields.json")]
-    for name, array in safetensors.numpy.load(storage.read_bytes(f"{folder}/codings.safetensors")).items():
-        index, key = name.split(".")
-        settings[int(index)][key] = array
-    codings = {
-        field.name: _CODINGS.get(field.kind, Vocabulary)(**own)
-        for field, own in zip(layout.fields, settings, strict=True)
-        if own
-    }
-    if side_tables is None:
-        sides = [side for side, entity in config.entities.items() if entity.table]
-        side_tables = {side: SideTable(read_arrow(f"{folder}/{side}.arrow")) for side in sides}
-    return Encoder(config, layout, codings, side_tables)

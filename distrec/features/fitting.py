@@ -10,17 +10,14 @@ import numpy as np
 
 from distrec.config import Config
 from distrec.errors import InputError
-from distrec.features.buckets import Sample
 from distrec.features.columns import naming
-from distrec.features.crosses import cross_size
+from distrec.features.crosses import choose_crosses, cross_size
 from distrec.features.encoder import Encoder
 from distrec.features.keys import MISSING
 from distrec.features.layout import Layout, NewField
-from distrec.features.lists import LIST_KINDS, Fillers, members
-from distrec.features.padding import ListSample
-from distrec.features.selection import choose_crosses
+from distrec.features.lists import LIST_KINDS, Fillers, ListSample, members
+from distrec.features.numeric import Moments, NumberSample
 from distrec.features.values import SideTable, Values
-from distrec.features.vectors import Moments
 from distrec.features.vocabulary import Counts, Vocabulary
 
 MAX_CROSS_WIDTH = 1024
@@ -32,7 +29,7 @@ class Statistics:
         self.rows = 0
         self.missing = Counter[str]()
         features = config.features
-        self.samples = {name: Sample() for name, it in features.items() if it.kind == "number"}
+        self.samples = {name: NumberSample() for name, it in features.items() if it.kind == "number"}
         self.moments = {name: Moments() for name, it in features.items() if it.kind == "vector"}
         self.longest = {name: 1 for name, it in features.items() if it.kind in LIST_KINDS}
         self.lists = {name: ListSample() for name in self.longest}
@@ -43,20 +40,20 @@ class Statistics:
             if name not in self.samples and name not in self.moments
         }
 
-    def add(self, values: dict[str, Values], lots: np.ndarray) -> None:
-        """Take in some training rows. `lots` is a random number for each, the same in any process."""
-        self.rows += len(lots)
+    def add(self, values: dict[str, Values], random_keys: np.ndarray) -> None:
+        """Take in some training rows. `random_keys` is a random number for each, the same in any process."""
+        self.rows += len(random_keys)
         features = self.config.features
         for name, own in values.items():
             self.missing[name] += _count_missing(own)
             if name in self.samples:
-                self.samples[name].add(own, lots)
+                self.samples[name].add(own, random_keys)
             elif name in self.moments:
                 with naming(f"column {name!r}"):
                     self.moments[name].add(own)
             elif name in self.longest:
                 rows, keys = members(own, features[name], self.fillers.get(name, ()))
-                self.lists[name].add(own, lots)
+                self.lists[name].add(own, random_keys)
                 self.longest[name] = int(np.bincount(rows).max(initial=self.longest[name]))
                 self.counts[name].add(keys)
             else:
@@ -82,29 +79,33 @@ class Statistics:
     ) -> Encoder:
         """An encoder of the IDs and the features, to which derived fields can be added."""
         config, features, widths = self.config, self.config.features, dict(self.longest)
-        codings: dict[str, Any] = dict(
+        transforms: dict[str, Any] = dict(
             vocabularies or {name: it.vocabulary()[0] for name, it in self.counts.items()}
         )
-        codings |= {name: replace(codings[name], fillers=self.fillers.get(name, [])) for name in self.longest}
-        codings |= {name: it.buckets(features[name].buckets) for name, it in self.samples.items()}
-        codings |= {name: moments.standardiser() for name, moments in self.moments.items()}
+        transforms |= {
+            name: replace(transforms[name], fillers=self.fillers.get(name, [])) for name in self.longest
+        }
+        transforms |= {name: it.buckets(features[name].buckets) for name, it in self.samples.items()}
+        transforms |= {name: moments.standardiser() for name, moments in self.moments.items()}
         if earlier:  # What the model has learnt to read stays as it is.
-            before = earlier.codings
-            codings |= {
+            before = earlier.transforms
+            transforms |= {
                 name: before[name]
                 for name in self.samples
-                if len(before[name].edges) or (before[name].seen and not len(codings[name].edges))
+                if len(before[name].edges) or (before[name].seen and not len(transforms[name].edges))
             }
-            codings |= {name: before[name] for name in self.moments if len(before[name].means)}
+            transforms |= {name: before[name] for name in self.moments if len(before[name].means)}
             widths = {name: max(width, earlier.layout.named(name).width) for name, width in widths.items()}
-        widths |= {name: 1 + len(codings[name].means) for name in self.moments}
-        fields = [NewField(name, side, "id", codings[name].size) for side, name in config.id_fields.items()]
+        widths |= {name: 1 + len(transforms[name].means) for name in self.moments}
+        fields = [
+            NewField(name, side, "id", transforms[name].size) for side, name in config.id_fields.items()
+        ]
         fields += [
-            NewField(name, side, feature.kind, codings[name].size, widths.get(name, 1))
+            NewField(name, side, feature.kind, transforms[name].size, widths.get(name, 1))
             for side in ("user", "item", "context")
             for name, feature in getattr(config, side).features.items()
         ]
-        return Encoder(config, Layout(()).extended(fields), codings, side_tables)
+        return Encoder(config, Layout(()).extended(fields), transforms, side_tables)
 
 
 def all_fillers(parts: list[Statistics], earlier: Encoder | None = None) -> Fillers:
@@ -116,7 +117,7 @@ def all_fillers(parts: list[Statistics], earlier: Encoder | None = None) -> Fill
     for name in parts[0].lists:
         keys = np.array([key for part in parts for key in part.lists[name].fillers()], np.int64)
         if earlier:
-            keys = keys[earlier.codings[name].index.find(keys) < 0]
+            keys = keys[earlier.transforms[name].index.find(keys) < 0]
         if len(keys):
             fillers[name] = sorted({*fillers.get(name, ()), *keys.tolist()})
     return fillers
@@ -138,7 +139,7 @@ def with_crosses(
         crosses = [[parent.name for parent in parents] for _, parents in before]
     elif crosses == "auto":
         crosses = choose_crosses(
-            {name: encoder.codings[name].codes(it) for name, it in sample.items()}, labels
+            {name: encoder.transforms[name].codes(it) for name, it in sample.items()}, labels
         )
     for names, then in zip_longest(crosses, before):
         name, parents = " x ".join(names), list(map(layout.named, names))
@@ -149,7 +150,7 @@ def with_crosses(
                 f"{MAX_CROSS_WIDTH}. Lower its lists' max_length."
             )
         layout = layout.plus(name, "cross", "cross", cross_size(parents, rows, then), width, parents)
-    return Encoder(encoder.config, layout, encoder.codings, encoder.side_tables)
+    return Encoder(encoder.config, layout, encoder.transforms, encoder.side_tables)
 
 
 def _count_missing(values: Values) -> int:

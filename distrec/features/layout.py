@@ -77,7 +77,7 @@ class Layout:
         return np.repeat(np.arange(len(self.fields)), [field.width for field in self.fields])
 
     @cached_property
-    def _lineage(self) -> np.ndarray:
+    def _derived(self) -> np.ndarray:
         """Pairs of a derived field and one of its parents."""
         pairs = [(field.index, parent) for field in self.fields for parent in field.parents]
         return np.array(pairs, np.uint32).reshape(-1, 2)
@@ -166,20 +166,20 @@ class Layout:
     def hide(self, codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""
         shown = np.array(codes, order="C")
-        _hide(shown, np.ascontiguousarray(hidden), self._lineage, self.field_of_slot, self.blank_row)
+        _hide(shown, np.ascontiguousarray(hidden), self._derived, self.field_of_slot, self.blank_row)
         return shown
 
 
 @numba.njit(cache=True, nogil=True)
 def _hide(
-    codes: np.ndarray, hidden: np.ndarray, lineage: np.ndarray, field_of_slot: np.ndarray, blank: np.ndarray
+    codes: np.ndarray, hidden: np.ndarray, derived: np.ndarray, field_of_slot: np.ndarray, blank: np.ndarray
 ) -> None:
     masks = np.empty(hidden.shape[1], np.int32)
     for row in range(len(codes)):
         for field in range(len(masks)):
             masks[field] = -np.int32(hidden[row, field])
-        for pair in range(len(lineage)):
-            masks[lineage[pair, 0]] |= masks[lineage[pair, 1]]
+        for pair in range(len(derived)):
+            masks[derived[pair, 0]] |= masks[derived[pair, 1]]
         # Masking bits is several times as fast as a branch, which cannot be predicted.
         for slot in range(len(blank)):
             codes[row, slot] ^= (codes[row, slot] ^ blank[slot]) & masks[np.uint32(field_of_slot[slot])]

@@ -9,23 +9,107 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from distrec.config import Config
-from distrec.data.reading import batch_rows
+from distrec.config.schema import id_columns
+from distrec.csr import concatenated_ranges, row_of_entries
 from distrec.errors import InputError
-from distrec.evaluation.top_k import top_k
+from distrec.evaluation.ranking import top_k
 from distrec.features.catalogue import Catalogue
-from distrec.features.keys import KeyIndex
+from distrec.features.columns import picked
+from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.values import id_keys
-from distrec.inference.request import Request, each_once
-from distrec.inference.score_files import SCORE
+from distrec.inference.inputs import described_by
+from distrec.inference.outputs import SCORE
 from distrec.inference.seen import Seen
-from distrec.models.ranking.sources import row_of_entries
+from distrec.readers.chunks import batch_rows
+from distrec.readers.targets import LARGEST_FLOAT32, read_labels, read_times, read_weights
+
+_PAIR = np.dtype([("user", "i8"), ("item", "i8"), ("weight", "f4"), ("time", "f8")])
 
 RANK = "rank"
-MOST_USERS_AT_ONCE, MOST_RESULTS_AT_ONCE = 1 << 13, 1 << 20
+MAX_USERS_AT_ONCE, MAX_RESULTS_AT_ONCE = 1 << 13, 1 << 20
 
 
 @dataclass(frozen=True)
-class Fresh:
+class GivenPairs:
+    """Pairs by their keys, in order of user, and each user's latest first. No ID is one user."""
+
+    users: np.ndarray
+    items: np.ndarray
+    weights: np.ndarray
+    """Zero for a pair that is only to be left out, and NaN for one of ordinary weight."""
+
+    @classmethod
+    def of(cls, config: Config, exclude: Iterable[pa.Table], history: Iterable[pa.Table]) -> "GivenPairs":
+        parts = [_pairs(config, rows, False) for rows in exclude] + [
+            _pairs(config, rows, True) for rows in history
+        ]
+        pairs = np.concatenate([np.empty(0, _PAIR), *parts])[::-1]
+        pairs = pairs[pairs["item"] != MISSING]
+        order = np.lexsort((-pairs["time"], pairs["user"]))
+        return cls(pairs["user"][order], pairs["item"][order], pairs["weight"][order])
+
+    def by(self, user_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pairs of these users: the user's place among them, the item's key, and the weight."""
+        starts, stops = (np.searchsorted(self.users, user_keys, it) for it in ("left", "right"))
+        at = concatenated_ranges(starts, stops - starts)
+        return np.repeat(np.arange(len(user_keys)), stops - starts), self.items[at], self.weights[at]
+
+
+@dataclass(frozen=True)
+class Request:
+    k: int
+    pairs: GivenPairs
+    items: list[pa.Table] | None
+    """The candidates, each once; or None for all that the model knows."""
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        k: int,
+        exclude: Iterable[pa.Table],
+        history: Iterable[pa.Table],
+        items: Iterable[pa.Table] | None,
+    ) -> "Request":
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k must be a whole number of 1 or more, not {k!r}.")
+        candidates = None if items is None else list(each_once(config, "item", items))
+        return cls(int(k), GivenPairs.of(config, exclude, history), candidates)
+
+
+def each_once(config: Config, side: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Each entity's first row. A user with no ID is one cold user, and an item with none is no candidate."""
+    columns = described_by(config, side)
+    met = [KeyIndex(np.array([MISSING] * (side == "item"), np.int64))]
+    for rows in tables:
+        keys = id_keys(columns[0], rows[columns[0]])
+        fresh = KeyIndex(keys).find(keys) == np.arange(len(keys))
+        for index in met:
+            fresh &= index.find(keys) < 0
+        keys = keys[fresh]
+        while met and len(met[-1].keys) <= len(keys):  # Merging equal sizes keeps the indexes few.
+            keys = np.concatenate([met.pop().keys, keys])
+        met.append(KeyIndex(keys))
+        yield picked(rows, columns, np.flatnonzero(fresh))
+
+
+def _pairs(config: Config, rows: pa.Table, learnt: bool) -> np.ndarray:
+    pairs, data = np.zeros(rows.num_rows, _PAIR), config.data
+    pairs["user"], pairs["item"] = (id_keys(name, rows[name]) for name in id_columns(config))
+    if learnt:
+        weights = read_weights(config, rows) if data.weight in rows.column_names else np.nan
+        if np.greater(weights, LARGEST_FLOAT32).any() or np.less(weights, 0).any():
+            raise InputError(f"The weight {data.weight!r} must be a finite number, zero or more.")
+        chosen = read_labels(config, rows) > 0 if data.label in rows.column_names else True
+        pairs["weight"] = np.where(chosen, weights, 0)
+        pairs["time"] = (
+            np.nan_to_num(read_times(config, rows), nan=np.inf) if data.time in rows.column_names else np.inf
+        )
+    return pairs
+
+
+@dataclass(frozen=True)
+class FoldIn:
     """Interactions that the model was not trained on, each user's latest first."""
 
     rows: np.ndarray
@@ -33,7 +117,7 @@ class Fresh:
     weights: np.ndarray
 
 
-class Scoring:
+class Recommendable:
     """What recommending needs of a model."""
 
     config: Config
@@ -43,23 +127,23 @@ class Scoring:
     """How many users and items to score at once."""
 
     @abstractmethod
-    def represent(self, side: str, rows: pa.Table, fresh: Fresh | None = None) -> np.ndarray:
-        """What `cross` needs to know of each user or item."""
+    def embed(self, side: str, rows: pa.Table, fresh: FoldIn | None = None) -> np.ndarray:
+        """What `score_matrix` needs to know of each user or item."""
 
     @abstractmethod
-    def cross(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def score_matrix(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Scores [users, items] in float32, which `reported` keeps in order."""
 
     def reported(self, scores: np.ndarray) -> np.ndarray:
         return scores
 
     def all_items(self) -> np.ndarray:
-        return self.represent_all("item", [self.catalogues["item"].rows])
+        return self.embed_all("item", [self.catalogues["item"].rows])
 
-    def represent_all(self, side: str, tables: list[pa.Table]) -> np.ndarray:
+    def embed_all(self, side: str, tables: list[pa.Table]) -> np.ndarray:
         size = batch_rows(self.config)
         batches = (rows.slice(at, size) for rows in tables for at in range(0, max(rows.num_rows, 1), size))
-        return np.concatenate([self.represent(side, rows) for rows in batches])
+        return np.concatenate([self.embed(side, rows) for rows in batches])
 
 
 def require_both_ids(config: Config) -> None:
@@ -71,7 +155,7 @@ def require_both_ids(config: Config) -> None:
 
 
 class Recommender:
-    def __init__(self, model: Scoring, request: Request) -> None:
+    def __init__(self, model: Recommendable, request: Request) -> None:
         self._model, self._request = model, request
         config, catalogue = model.config, model.catalogues["item"]
         if {RANK, SCORE} & {config.user.id, config.item.id}:
@@ -83,7 +167,7 @@ class Recommender:
         else:
             self._ids = pa.chunked_array([it for rows in request.items for it in rows.column(0).chunks])
             self._index = KeyIndex(id_keys(config.item.id, self._ids))
-            self._items = model.represent_all("item", request.items)
+            self._items = model.embed_all("item", request.items)
 
     @property
     def candidates(self) -> int:
@@ -92,7 +176,7 @@ class Recommender:
     def batches(self, users: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The users' rows, each user once, in batches whose results take bounded memory."""
         results = max(min(self._request.k, self.candidates), 1)
-        size = int(np.clip(MOST_RESULTS_AT_ONCE // results, 1, MOST_USERS_AT_ONCE))
+        size = int(np.clip(MAX_RESULTS_AT_ONCE // results, 1, MAX_USERS_AT_ONCE))
         for rows in each_once(self._model.config, "user", users):
             # Copies, because a pickled slice would carry its whole table.
             for start in range(0, max(rows.num_rows, 1), size):
@@ -112,9 +196,11 @@ class Recommender:
         """The first column of `users` is their ID."""
         model, config = self._model, self._model.config
         rows, item_keys, weights = self._request.pairs.by(id_keys(config.user.id, users.column(0)))
-        fresh = Fresh(*(it[weights != 0] for it in (rows, item_keys, weights)))
-        represented, left_out = model.represent("user", users, fresh), self.left_out(users)
-        best, scores = top_k(represented, self._items, left_out, self._request.k, model.cross, model.block)
+        fresh = FoldIn(*(it[weights != 0] for it in (rows, item_keys, weights)))
+        embedded, left_out = model.embed("user", users, fresh), self.left_out(users)
+        best, scores = top_k(
+            embedded, self._items, left_out, self._request.k, model.score_matrix, model.block
+        )
         who, place = np.nonzero(best >= 0)
         return pa.table(
             {

@@ -7,25 +7,25 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from distrec.data.directory import Directory
-from distrec.data.pairs import PARTS, Pairs, read_pairs
-from distrec.features.arrow_files import write_arrow
-from distrec.models.ranking.sources import rows_of, spread
+from distrec.artifacts.encoder import write_arrow
+from distrec.artifacts.paths import IN_BUNDLE
+from distrec.csr import concatenated_ranges, csr_from_counts
+from distrec.parallel import map_in_threads
+from distrec.shards.interactions import PARTS, InteractionData, Pairs, read_pairs
 from distrec.storage import Checksums, MappedFile
-from distrec.threads import map_in_threads
-
-SEEN = "catalogue/seen.arrow"
 
 
-def write_seen(directory: Directory, extra_of: Callable[[Pairs], np.ndarray] | None, path: str) -> None:
+def write_seen(
+    interactions: InteractionData, extra_of: Callable[[Pairs], np.ndarray] | None, path: str
+) -> None:
     """All pairs of `data.train`. A ranking model keeps the extra confidence of those that it learnt from."""
-    places = [PARTS.index(part) for part in ("train", *directory.cut_parts)]
+    places = [PARTS.index(part) for part in ("train", *interactions.cut_parts)]
     schema = pa.schema(
         {"user": pa.int32(), "item": pa.int32()} | ({"extra": pa.float32()} if extra_of else {})
     )
 
     def tables() -> Iterator[pa.Table]:
-        for shard in map_in_threads(read_pairs, directory.shard_paths):
+        for shard in map_in_threads(read_pairs, interactions.shard_paths):
             pairs = shard.where(np.isin(shard.parts, places))
             if len(pairs.users):
                 yield pa.table(
@@ -39,7 +39,7 @@ class Seen:
     """The pairs stay on disk, in order of user. No user's are split between two record batches."""
 
     def __init__(self, checksums: Checksums, items: int) -> None:
-        self._file, self._items = MappedFile(checksums, SEEN), items
+        self._file, self._items = MappedFile(checksums, IN_BUNDLE.seen), items
 
     @cached_property
     def _batches(self) -> list[pa.RecordBatch]:
@@ -62,8 +62,8 @@ class Seen:
                 np.searchsorted(batch["user"].to_numpy(), users[own], it) for it in ("left", "right")
             )
             counts[own] = stops - starts
-            at = spread(starts, stops - starts)
+            at = concatenated_ranges(starts, stops - starts)
             extra = batch["extra"].to_numpy()[at] if "extra" in batch.column_names else np.zeros(len(at))
             parts.append((batch["item"].to_numpy()[at], extra))
         items, extra = map(np.concatenate, zip((np.zeros(0), np.zeros(0)), *parts, strict=True))
-        return rows_of(counts[order], items, extra, self._items)[np.argsort(order)]
+        return csr_from_counts(counts[order], items, extra, self._items)[np.argsort(order)]

@@ -12,17 +12,18 @@ from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.hashing import random_bits
 from distrec.inspection import names
-from distrec.inspection.cell_keys import cell_keys, distinct_keys, is_members, is_numbers, member_rows
-from distrec.inspection.members import Members
-from distrec.inspection.totals import is_total_of_labels
+from distrec.inspection.cells import Members, cell_keys, distinct_keys, is_members, is_numbers, member_rows
 
 # A whole model seldom reaches an AUC of 0.9 on clicks, so one honest column does not.
 SURE_AUC, DOUBTFUL_AUC, NAMED_AUC = 0.97, 0.9, 0.7
-FEWEST_OF_A_CLASS, BUCKETS = 20, 32
+MIN_OF_A_CLASS, BUCKETS = 20, 32
 CHANCE = 1e-4
 RARE = 0.2
 # As shares of the rows with one outcome.
-LEAST_MEMBER_SHARE, MOST_SHOWN_AGAIN = 0.05, 0.25
+LEAST_MEMBER_SHARE, MAX_SHOWN_AGAIN = 0.05, 0.25
+
+MIN_IDS, MAX_LEFT, STANDARD_ERRORS = 30, 0.7, 4
+LARGEST_COUNT = 1e9
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class LeakFinder:
 
     def _auc_of(self, scores: np.ndarray, high: np.ndarray | None = None) -> float:
         high = (self.high if high is None else high)[~self._learnt]
-        if min(high.sum(), (~high).sum()) < FEWEST_OF_A_CLASS:
+        if min(high.sum(), (~high).sum()) < MIN_OF_A_CLASS:
             return 0.5
         ranks = np.unique(scores[~self._learnt], return_inverse=True)[1]
         highs, lows = (np.bincount(ranks[rows], minlength=ranks.max() + 1) for rows in (high, ~high))
@@ -124,7 +125,7 @@ class LeakFinder:
         rows, holds = member_rows(lists), np.zeros(len(lists), bool)
         holds[rows[lists.flatten().to_numpy() == self.ids["item"][self.known][rows]]] = True
         leak = self._judge_rows("it holds the row's own item", holds)
-        if not leak or max(holds[self.high].mean(), holds[~self.high].mean()) >= MOST_SHOWN_AGAIN:
+        if not leak or max(holds[self.high].mean(), holds[~self.high].mean()) >= MAX_SHOWN_AGAIN:
             return leak
         return Leak(leak.evidence, False) if holds.mean() >= 0.01 else None
 
@@ -175,3 +176,31 @@ def _buckets(numbers: np.ndarray) -> np.ndarray:
     finite = np.isfinite(numbers)
     edges = np.quantile(numbers[finite], np.linspace(0, 1, BUCKETS + 1)) if finite.any() else []
     return np.where(finite, np.searchsorted(edges, numbers), -1)
+
+
+def is_total_of_labels(values: Values, ids: np.ndarray, labels: np.ndarray) -> bool:
+    if not isinstance(values, np.ndarray):
+        return False
+    # Small counts are drafted as categories, whose keys are the numbers themselves.
+    numbers = values if is_numbers(values) else np.where(values == MISSING, np.nan, values)
+    rows = (ids != MISSING) & (np.abs(numbers) < LARGEST_COUNT)
+    codes = np.unique(ids[rows], return_inverse=True)[1]
+    repeated = np.bincount(codes) > 1
+    if repeated.sum() < MIN_IDS:
+        return False
+    counts, sums, squares, totals = (
+        np.bincount(codes, it)[repeated] for it in (None, labels[rows], labels[rows] ** 2, numbers[rows])
+    )
+    means, own = sums / counts, totals / counts
+    by_chance = (squares - sums * means) / (counts - 1)
+
+    def too_close(*predictors: np.ndarray) -> bool:
+        weights = np.sqrt(counts)
+        design = np.column_stack([np.ones(len(counts)), 1 / counts, *predictors]) * weights[:, None]
+        left = (means * weights - design @ np.linalg.lstsq(design, means * weights)[0]) ** 2
+        shortfall = by_chance - left * len(counts) / (len(counts) - design.shape[1])
+        proven = shortfall.sum() > STANDARD_ERRORS * np.linalg.norm(shortfall)
+        return bool(proven and left.sum() < MAX_LEFT * by_chance.sum())
+
+    # Some logs are made to have one click in so many rows, which needs no column to tell.
+    return too_close(own, own / counts) and not too_close()

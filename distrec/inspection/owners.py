@@ -8,10 +8,10 @@ from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.hashing import random_bits
 from distrec.inspection import names
-from distrec.inspection.cell_keys import cell_keys, is_numbers
+from distrec.inspection.cells import cell_keys, is_numbers
 
 STEADY = 0.9
-FEWEST_CHANGES, FEWEST_PAIRS, MOST_PAIRS = 5, 50, 50_000
+MIN_CHANGES, MIN_PAIRS, MAX_PAIRS = 5, 50, 50_000
 
 
 class Owners:
@@ -26,7 +26,7 @@ class Owners:
     @property
     def unrepeated(self) -> list[str]:
         """The sides whose IDs come again too seldom to tell."""
-        return [side for side, (rows, _) in self._pairs.items() if len(rows) < FEWEST_PAIRS]
+        return [side for side, (rows, _) in self._pairs.items() if len(rows) < MIN_PAIRS]
 
     def of(self, values: Values) -> str | None:
         """By the values alone. A number may drift a little, as a count of followers does."""
@@ -45,7 +45,7 @@ def steadiness(
     rows, others = rows[known], others[known]
     strangers = np.roll(others, len(others) // 2)
     changes, by_chance = ((keys[rows] != keys[it]).sum() for it in (others, strangers))
-    if by_chance < FEWEST_CHANGES:
+    if by_chance < MIN_CHANGES:
         return 0.0
     if levels is not None:
         changes, by_chance = (np.abs(levels[rows] - levels[it]).sum() for it in (others, strangers))
@@ -72,5 +72,5 @@ def _pairs_of(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarra
     rows, others = order[:-1], order[1:]
     twice = (other[rows] == other[others]) & (other[rows] != MISSING)
     paired = np.flatnonzero((own[rows] == own[others]) & (own[rows] != MISSING) & ~twice)
-    paired = paired[:: 1 + len(paired) // MOST_PAIRS]
+    paired = paired[:: 1 + len(paired) // MAX_PAIRS]
     return rows[paired], others[paired]

@@ -13,13 +13,13 @@ from scipy.special import bdtrc
 from distrec.features.keys import MISSING
 from distrec.features.values import Values
 from distrec.inspection import names
-from distrec.inspection.cell_keys import cell_keys, is_numbers
+from distrec.inspection.cells import cell_keys, is_numbers
 from distrec.inspection.leaks import CHANCE, SURE_AUC, Leak, LeakFinder
-from distrec.inspection.owners import FEWEST_PAIRS, steadiness
+from distrec.inspection.owners import MIN_PAIRS, steadiness
 
 STEADY_IN_A_VISIT = 0.8
 # These keep the work linear in the columns.
-MOST_PAIRED, MOST_FOLLOWED = 32, 8
+MAX_PAIRED, MAX_FOLLOWED = 32, 8
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ def find_responses(
     }
     events = {name: event for name, values in columns.items() if (event := Event.of(values))}
     found = _earlier_steps(finder, events)
-    if len(visits[0]) >= FEWEST_PAIRS:  # Without users, their own traits would look like steps.
+    if len(visits[0]) >= MIN_PAIRS:  # Without users, their own traits would look like steps.
         found = _funnels(finder, events) | found
     steps = [name for name, it in events.items() if it.is_flag and (leaks[name] or name in found)]
-    steps = sorted(steps, key=lambda name: -events[name].rows.sum())[:MOST_FOLLOWED]
+    steps = sorted(steps, key=lambda name: -events[name].rows.sum())[:MAX_FOLLOWED]
     for name, values in columns.items():
         for step in steps:
             if not (leaks[name] or name in found) and _follows(
@@ -99,7 +99,7 @@ def _funnels(finder: LeakFinder, events: dict[str, Event]) -> dict[str, str]:
     """A flag that makes the label much likelier, with another that is set only where it is."""
     flags = {name: it.rows for name, it in events.items() if it.is_flag}
     paired = [name for name, rows in flags.items() if GOES_WITH.holds(rows, finder.high)]
-    paired = sorted(paired, key=lambda name: -flags[name].sum())[:MOST_PAIRED]
+    paired = sorted(paired, key=lambda name: -flags[name].sum())[:MAX_PAIRED]
     found: dict[str, str] = {}
     for earlier, later in product([it for it in paired if RAISES.holds(flags[it], finder.high)], paired):
         # Flags that imply each other are one fact written twice.

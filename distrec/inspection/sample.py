@@ -1,6 +1,8 @@
-"""A bounded sample of rows, from places spread over the files."""
+"""A bounded sample of rows from all over the files, and every problem that reading them meets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,19 +11,68 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
-from distrec.data.files import File, reading
-from distrec.data.formats import compression_of
-from distrec.data.reading import read_file
-from distrec.errors import InputError
+from distrec.errors import InputError, Refused
 from distrec.features.columns import plain_values
 from distrec.hashing import random_shares
-from distrec.inspection.problems import Problems
-from distrec.threads import map_in_threads
+from distrec.parallel import map_in_threads
+from distrec.readers.chunks import read_file
+from distrec.readers.files import File, find_files, reading
+from distrec.readers.formats import Dialect, compression_of
+from distrec.readers.listing import list_files, within
+from distrec.readers.table_formats import TableFinder
 
 BYTES_READ, BYTES_KEPT, ROWS_KEPT, CELLS_KEPT = 1 << 29, 1 << 27, 300_000, 20_000_000
-FEWEST_PLACES, MOST_PLACES = 8, 256
+MIN_PLACES, MAX_PLACES = 8, 256
 ROWS_PEEKED = 1000
 ROW_BITS = 40
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._by_subject: dict[str, dict[str, str]] = {}
+
+    @contextmanager
+    def noting(self, subject: str = "", path: str = "") -> Iterator[None]:
+        """Keep an InputError and go on. Those about one subject make one message, however many files."""
+        try:
+            yield
+        except Refused:  # Nothing is known to be wrong with the data.
+            raise
+        except InputError as error:
+            self._by_subject.setdefault(subject or str(error), {}).setdefault(path, str(error))
+
+    def __contains__(self, subject: str) -> bool:
+        return subject in self._by_subject
+
+    @property
+    def messages(self) -> list[str]:
+        messages = []
+        for by_path in self._by_subject.values():
+            first, *others = by_path.values()
+            more = f" Likewise {len(others):,} more file{'s' * (len(others) > 1)}." if others else ""
+            messages.append(first + more)
+        return list(dict.fromkeys(messages))
+
+
+def readable_files(
+    paths: list[str], dialect: Dialect, problems: Problems, dates: str | None = None
+) -> list[File]:
+    """As `find_files`, but each path or file that cannot be read is a problem of its own."""
+    tables = TableFinder()
+    with suppress(InputError):
+        return find_files(paths, dialect, dates, tables)
+    listed: list[str] = []
+    for path in paths:
+        with problems.noting(), reading(path):
+            listed += list_files(path, tables)
+    files: list[File] = []
+    with problems.noting(), ThreadPoolExecutor(16) as threads:
+        chosen = within(listed, dates) if dates and listed else listed
+        find = partial(find_files, data=dialect, tables=tables)
+        for found in [threads.submit(find, [path]) for path in dict.fromkeys(chosen)]:
+            with problems.noting():
+                files += [file for file in found.result() if file.parquet is None or any(file.row_groups)]
+    return files
 
 
 @dataclass(frozen=True)
@@ -33,20 +84,20 @@ class Place:
     first_row: int
     """A row's number is its file's index, then its place in that file in ROW_BITS bits."""
 
-    def read(self, columns: list[str], config: Config, most_bytes: int) -> tuple[list["Stretch"], bool]:
+    def read(self, columns: list[str], config: Config, most_bytes: int) -> tuple[list["SampleSlice"], bool]:
         """Its first rows, and whether those are all."""
-        stretches, row, size = [], self.first_row, 0
+        slices, row, size = [], self.first_row, 0
         groups = None if self.row_group is None else [self.row_group]
         for rows in read_file(self.file, columns, config, groups):
-            stretches.append(Stretch(self, rows, np.arange(row, row + len(rows))))
+            slices.append(SampleSlice(self, rows, np.arange(row, row + len(rows))))
             row, size = row + len(rows), size + rows.nbytes
             if size > most_bytes:
-                return stretches, bool(groups and row - self.first_row == self.file.row_groups[groups[0]])
-        return stretches, True
+                return slices, bool(groups and row - self.first_row == self.file.row_groups[groups[0]])
+        return slices, True
 
 
 @dataclass(frozen=True)
-class Stretch:
+class SampleSlice:
     place: Place
     rows: pa.Table
     numbers: np.ndarray
@@ -54,15 +105,15 @@ class Stretch:
     def has(self, name: str) -> bool:
         return self.rows.schema.get_field_index(name) >= 0  # Listing the names would take long in a wide log.
 
-    def thinned(self, share: float) -> "Stretch":
+    def thinned(self, share: float) -> "SampleSlice":
         kept = np.flatnonzero(random_shares(self.numbers, "inspection") < share)
         columns = [plain_values(column).take(kept) for column in self.rows.columns]
-        return Stretch(self.place, pa.table(columns, names=self.rows.column_names), self.numbers[kept])
+        return SampleSlice(self.place, pa.table(columns, names=self.rows.column_names), self.numbers[kept])
 
 
 @dataclass(frozen=True)
 class Sample:
-    stretches: list[Stretch]
+    slices: list[SampleSlice]
     total: int
     """The rows of all the files."""
     counted: bool
@@ -71,7 +122,7 @@ class Sample:
     """The sample is a random part of these."""
 
     def __len__(self) -> int:
-        return sum(len(it.numbers) for it in self.stretches)
+        return sum(len(it.numbers) for it in self.slices)
 
     @property
     def is_whole(self) -> bool:
@@ -80,8 +131,7 @@ class Sample:
     def column(self, name: str) -> pa.Array:
         """In one type, even if the files differ. It is null where a file lacks it."""
         parts = [
-            plain_values(it.rows[name]) if it.has(name) else pa.nulls(len(it.numbers))
-            for it in self.stretches
+            plain_values(it.rows[name]) if it.has(name) else pa.nulls(len(it.numbers)) for it in self.slices
         ]
         tables = [pa.table({name: part}) for part in parts]
         try:
@@ -111,27 +161,27 @@ def draw_sample(
     columns: list[str],
     config: Config,
     problems: Problems,
-    visit: Callable[[Stretch], None] = lambda _: None,
+    visit: Callable[[SampleSlice], None] = lambda _: None,
 ) -> Sample:
     """`visit` sees every row that is read, which is more than the sample keeps."""
-    places = _spread(places_in(files))[:MOST_PLACES]
-    read = partial(_read, columns, config, BYTES_READ // max(min(len(places), FEWEST_PLACES), 1))
-    kept: list[Stretch] = []
+    places = _spread(places_in(files))[:MAX_PLACES]
+    read = partial(_read, columns, config, BYTES_READ // max(min(len(places), MIN_PLACES), 1))
+    kept: list[SampleSlice] = []
     text_rows: dict[str, int] = {}
     rows, size, share, most_rows = 0, 0, 1.0, min(ROWS_KEPT, CELLS_KEPT / len(columns))
     for done, (place, result) in enumerate(zip(places, map_in_threads(read, places, 3), strict=True), 1):
         with problems.noting():
             if isinstance(result, InputError):
                 raise result
-            stretches, whole = result
-            for stretch in stretches:
+            slices, whole = result
+            for stretch in slices:
                 visit(stretch)
                 rows, size = rows + len(stretch.numbers), size + stretch.rows.nbytes
             if whole and place.row_group is None:
-                text_rows[place.file.path] = sum(len(it.numbers) for it in stretches)
+                text_rows[place.file.path] = sum(len(it.numbers) for it in slices)
             share = min(share, most_rows / max(rows, 1), BYTES_KEPT / max(size, 1))
-            kept += [it.thinned(share) for it in stretches] if share < 1 else stretches
-        if size > BYTES_READ and done >= FEWEST_PLACES:
+            kept += [it.thinned(share) for it in slices] if share < 1 else slices
+        if size > BYTES_READ and done >= MIN_PLACES:
             break
     kept = sorted((it.thinned(share) if share < 1 else it for it in kept), key=lambda it: it.place.first_row)
     total = sum(sum(file.row_groups) for file in files) + sum(text_rows.values())
@@ -144,17 +194,17 @@ def draw_sample(
 def peek(files: list[File], columns: list[str], config: Config) -> Sample:
     """A few rows from the first and the last place: enough to see what the columns hold."""
     places = _spread(places_in(files))
-    stretches = []
+    slices = []
     for place in places[:2] if columns else ():
         read, _ = place.read(columns, config, 0)
-        stretches += [it.thinned(ROWS_PEEKED / len(it.numbers)) for it in read]
-    rows = sum(len(it.numbers) for it in stretches)
-    return Sample(stretches, rows, False, rows)
+        slices += [it.thinned(ROWS_PEEKED / len(it.numbers)) for it in read]
+    rows = sum(len(it.numbers) for it in slices)
+    return Sample(slices, rows, False, rows)
 
 
 def _read(
     columns: list[str], config: Config, most_bytes: int, place: Place
-) -> tuple[list[Stretch], bool] | InputError:
+) -> tuple[list[SampleSlice], bool] | InputError:
     try:
         return place.read(columns, config, most_bytes)
     except InputError as error:  # Raised in a thread, it would end the reading of the other places.

@@ -6,23 +6,31 @@ import sys
 
 import torch
 
-from distrec.config import ModelSettings
+from distrec.config import Key, ModelSettings, typed_settings
 from distrec.errors import InputError, did_you_mean
 from distrec.features.layout import Layout
 from distrec.hashing import seed_of
-from distrec.models.accm import ACCM
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.fields import Fields
-from distrec.models.blocks.rules import LayerNorm, dot, gate, product
-from distrec.models.cccc import CCCC
+from distrec.models.blocks.lrp import LayerNorm, dot, gate, product
+from distrec.models.cccc import ACCM, CCCC
 from distrec.models.cccc_plus import CCCCPlus
 from distrec.models.dcn_v2 import DCNv2
-from distrec.models.nfm import NFM
-from distrec.models.ranking import RANKERS
-from distrec.models.wide_deep import WideDeep
+from distrec.models.wide_deep import NFM, WideDeep
 
-__all__ = ["Batch", "Fields", "LayerNorm", "Layout", "Model", "ModelSettings", "dot", "gate", "product"]
+__all__ = [
+    "Batch",
+    "Fields",
+    "Key",
+    "LayerNorm",
+    "Layout",
+    "Model",
+    "ModelSettings",
+    "dot",
+    "gate",
+    "product",
+]
 
 MODELS: dict[str, type[Model]] = {
     "cccc_plus": CCCCPlus,
@@ -38,8 +46,6 @@ def model_class(name: str) -> type[Model]:
     if ":" in name:
         return _users_class(*name.split(":", 1))
     if name not in MODELS:
-        if name in RANKERS:
-            raise InputError(f"model.name: {name} is a ranking model. Set task: ranking.")
         hint = did_you_mean(name, MODELS) or f" Known: {', '.join(MODELS)}, or your own as module:Class."
         raise InputError(f"model.name: there is no model {name!r}.{hint}")
     return MODELS[name]
@@ -49,7 +55,8 @@ def build_model(layout: Layout, settings: ModelSettings, seed: int = 0) -> Model
     """A model whose first weights follow from the seed. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed_of("model", seed))
-        return model_class(settings.name)(layout, settings)
+        kind = model_class(settings.name)
+        return kind(layout, typed_settings(settings, kind.Settings))
 
 
 def _users_class(module: str, name: str) -> type[Model]:

@@ -3,37 +3,43 @@
 Equation numbers are the paper's. docs/models.md lists where this departs from it.
 """
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import nn
 
-from distrec.config import ModelSettings
+from distrec.config import Key, ModelSettings
 from distrec.embeddings.tables import INITIAL_DEVIATION
 from distrec.errors import InputError
 from distrec.features.layout import UNKNOWN, Field, Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
-from distrec.models.blocks.direct import LargeField
+from distrec.models.blocks.field_embeddings import LargeField
 from distrec.models.blocks.fields import Fields
-from distrec.models.blocks.folding import FoldedLinear
-from distrec.models.blocks.layers import LaterLayers
-from distrec.models.blocks.rules import LayerNorm, dot, gate
+from distrec.models.blocks.layers import MLP, FoldedLinear
+from distrec.models.blocks.lrp import LayerNorm, dot, gate
 
 ATTENTION_WIDTH = 16
 
 
-class Side(nn.Module):
+class CCCCSettings(ModelSettings):
+    linear: Annotated[bool, Key.FIXED_IN_WARM_START] = True
+    """Whether `cccc` has its linear module."""
+    bi_interaction: Annotated[bool, Key.FIXED_IN_WARM_START] = True
+    """Whether the towers of `cccc` have their bi-interaction layer."""
+
+
+class Tower(nn.Module):
     """The user's or the item's half: a CF vector from its ID, and a content vector from its features."""
 
-    def __init__(self, id_field: Field, features: list[Field], settings: ModelSettings) -> None:
+    def __init__(self, id_field: Field, features: list[Field], settings: CCCCSettings) -> None:
         super().__init__()
         self.dropout, self.linear = settings.dropout, settings.linear
         self.id = LargeField(id_field, settings.dim)
         self.features = Fields(features, settings.dim)
         widths = [*settings.hidden, settings.dim]
         self.first_layer = FoldedLinear(self.features, widths[0], pairs=settings.bi_interaction)
-        self.later_layers = LaterLayers(widths, settings.dropout)
+        self.later_layers = MLP(widths, settings.dropout)
         self.norm = LayerNorm(settings.dim)
         # At unit scale, the product of two content vectors would start far larger than any label.
         nn.init.constant_(self.norm.weight, 1.6 / settings.dim**0.5)
@@ -75,6 +81,7 @@ class Attention(nn.Module):
 
 
 class CCCC(Model):
+    Settings = CCCCSettings
     defaults: ClassVar[dict[str, Any]] = {
         "train.optimizer": "adagrad",
         "train.table_learning_rate": 0.1,
@@ -83,14 +90,14 @@ class CCCC(Model):
     prior = 5.6
     layers_share_of_l2 = 1.0
 
-    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+    def __init__(self, layout: Layout, settings: CCCCSettings) -> None:
         super().__init__()
         if not (settings.linear or layout.logged_ids or layout.features("user", "item")):
             raise InputError(
                 f"Without model.linear, {settings.name} reads no context features, and this log has "
                 "nothing else. Set model.linear=true, or leave model.name out."
             )
-        self.user, self.item = (Side(field, layout.features(field.side), settings) for field in layout.ids)
+        self.user, self.item = (Tower(field, layout.features(field.side), settings) for field in layout.ids)
         self.attention = Attention(settings)
         self.context = Fields(layout.features("context", "cross") if settings.linear else [], dim=0)
         self.bias = nn.Parameter(torch.zeros(()))
@@ -111,3 +118,16 @@ class CCCC(Model):
         if self.training and len(self.head_weights) > 1:
             heads += [both_cf, both_content]
         return linear + torch.stack(heads)  # Eq. 10
+
+
+class ACCM(CCCC):
+    """Shi et al., "Attention-based Adaptive Model to Unify Warm and Cold Starts Recommendation".
+
+    It is CC-CC's forerunner, with neither the linear module nor the bi-interaction.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {
+        **CCCC.defaults,
+        "model.linear": False,
+        "model.bi_interaction": False,
+    }

@@ -11,9 +11,9 @@ from distrec.config import ModelSettings
 from distrec.features.layout import Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
-from distrec.models.blocks.direct import LargeField
+from distrec.models.blocks.field_embeddings import LargeField
 from distrec.models.blocks.fields import Fields
-from distrec.models.blocks.rules import product
+from distrec.models.blocks.lrp import product
 
 # The products start with a say in the output, so that they learn from the first step of a single epoch.
 FIRST_PRODUCT_WEIGHT = 0.1

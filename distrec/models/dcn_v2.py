@@ -10,14 +10,15 @@ from distrec.features.layout import Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.fields import Fields
-from distrec.models.blocks.layers import LaterLayers
-from distrec.models.blocks.rules import product
+from distrec.models.blocks.layers import MLP
+from distrec.models.blocks.lrp import product
 
 CROSS_LAYERS, RANK = 2, 32
 
 
 class DCNv2(Model):
     defaults: ClassVar[dict[str, Any]] = {"model.dim": 16, "model.hidden": [64]}
+    unsearched = ("model.gamma",)
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
@@ -30,7 +31,7 @@ class DCNv2(Model):
         )
         self.cross_output = nn.Linear(width, 1, bias=False)
         self.first_layer = nn.Linear(width, widths[0])
-        self.later_layers = LaterLayers(widths, settings.dropout)
+        self.later_layers = MLP(widths, settings.dropout)
 
     def forward(self, batch: Batch) -> torch.Tensor:
         crossed = inputs = self.fields(batch).each.flatten(1)

@@ -9,14 +9,14 @@ from distrec.features.layout import Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.fields import Fields
-from distrec.models.blocks.folding import FoldedLinear
-from distrec.models.blocks.layers import LaterLayers
+from distrec.models.blocks.layers import MLP, FoldedLinear
 
 
 class WideDeep(Model):
     """A linear model of all fields and crosses, plus a network on the fields' vectors side by side."""
 
     defaults: ClassVar[dict[str, Any]] = {"model.hidden": [64]}
+    unsearched = ("model.gamma",)
     reads_pairs: ClassVar[bool] = False
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -27,9 +27,18 @@ class WideDeep(Model):
         self.first_layer = FoldedLinear(
             self.fields, widths[0], singles=not self.reads_pairs, pairs=self.reads_pairs
         )
-        self.later_layers = LaterLayers(widths, settings.dropout)
+        self.later_layers = MLP(widths, settings.dropout)
 
     def forward(self, batch: Batch) -> torch.Tensor:
         fields = self.fields(batch)
         deep = self.later_layers(self.first_layer(fields), batch)[:, 0]
         return fields.linear + self.crosses(batch).linear + deep
+
+
+class NFM(WideDeep):
+    """He and Chua, "Neural Factorization Machines for Sparse Predictive Analytics".
+
+    As Wide&Deep, but the network reads the bi-interaction of all fields in place of their vectors.
+    """
+
+    reads_pairs = True

@@ -1,8 +1,10 @@
-"""The sections on accuracy: as values go missing, calibration, and every held-out figure."""
+"""The sections on accuracy: missing values, cold start, calibration, and every held-out metric."""
+
+from typing import Any
 
 from distrec.evaluation.scenarios import SCENARIOS
-from distrec.report.panels import Lines, Point, Row, Section, Table
-from distrec.report.run import METRIC_NAMES, PART_NAMES, Run, shown
+from distrec.report.charts import LineChart, PageSection, Point, Row, Table
+from distrec.report.run import METRIC_NAMES, PART_NAMES, RunView, shown
 
 CURVE_NAMES = {
     "as_is": "IDs as they are",
@@ -11,16 +13,17 @@ CURVE_NAMES = {
     "item": "Items placed by features",
 }
 
+_SLICE_NAMES = {"known": "Known", "new_user": "New user", "new_item": "New item"}
 
-def missing_values(run: Run) -> Section | None:
+
+def missing_values(run: RunView) -> PageSection | None:
     missing = run.insights.get("missing")
     if not missing or not missing["curves"] or len(shares := missing["shares"]) == 1:
         return None
     names = CURVE_NAMES if run.id_sides else {"as_is": run.metric_name}
     series = {names[name]: list(zip(shares, it, strict=True)) for name, it in missing["curves"].items()}
-    better = "lower" if run.config.task == "rating" else "higher"
-    chart = Lines(
-        f"{run.metric_name} ({better} is better)", "Feature values missing", run.metric_name, series, "x"
+    chart = LineChart(
+        f"{run.metric_name} ({run.better} is better)", "Feature values missing", run.metric_name, series, "x"
     )
     if not chart:  # The rows leave the metric undefined, as a day without clicks does.
         return None
@@ -28,30 +31,26 @@ def missing_values(run: Run) -> Section | None:
         Row(f"{share:.0%}", [shown(curve[place]) for curve in missing["curves"].values()])
         for place, share in enumerate(shares)
     ]
-    whose = run.content.capitalize()
-    lead = f"{whose} feature values are hidden at random, as when a feature store fails in part."
-    method = f"Every point scores the same rows, {run.sample(missing['rows'])}."
-    if run.ranks:
+    lead = run.missing_lead.format(run.content.capitalize())
+    method = run.missing_method.format(items=missing.get("items"), sample=run.sample(missing["rows"]))
+    if "trained" in missing:
         chart.reference = ("As trained", [(shares[0], missing["trained"]), (shares[-1], missing["trained"])])
-        lead = "One side at a time is treated as new, and so placed by its features. Then those go missing."
-        method = f"Every point ranks {missing['items']:,} items for {run.sample(missing['rows'])}."
     method += " So trust the slope more than the level, which can differ from that of the whole part."
     table = Table("The same, in figures", ["Missing", *map(names.__getitem__, missing["curves"])], rows)
-    return Section("missing", "When values go missing", lead, [chart, table], method)
+    return PageSection("missing", "When values go missing", lead, [chart, table], method)
 
 
-def calibration(run: Run) -> Section | None:
+def calibration(run: RunView) -> PageSection | None:
     if not (bins := run.insights.get("calibration")):
         return None
-    clicks = run.config.task == "click"
-    noun, form = ("click rate", ".2%") if clicks else ("rating", ".3f")
+    noun, form, percentages = run.predicted
     diagonal: list[Point] = [(it["predicted"], it["predicted"]) for it in (bins[0], bins[-1])]
-    chart = Lines(
+    chart = LineChart(
         "Observed against predicted",
         f"Predicted {noun}",
         f"Observed {noun}",
         {"This model": [(it["predicted"], it["observed"]) for it in bins]},
-        "xy" * clicks,
+        percentages,
         ("Perfect", diagonal),
         [2 * (it["error"] or 0) for it in bins],
     )
@@ -59,7 +58,7 @@ def calibration(run: Run) -> Section | None:
         Row(str(number), [shown(it[key], form) for key in ("rows", "predicted", "observed")])
         for number, it in enumerate(bins, 1)
     ]
-    return Section(
+    return PageSection(
         "calibration",
         "Calibration",
         "Whether scores can be taken at face value. Points under the line are predicted too high.",
@@ -68,7 +67,7 @@ def calibration(run: Run) -> Section | None:
     )
 
 
-def all_figures(run: Run) -> Section | None:
+def all_figures(run: RunView) -> PageSection | None:
     tables, same_as_all = [], () if run.id_sides else ("cold", "known")
     for part in (part for part in ("test", "valid") if part in run.metrics):
         report = run.metrics[part]
@@ -78,4 +77,42 @@ def all_figures(run: Run) -> Section | None:
         rows = [Row(name, [shown(report[name][key]) for key in keys]) for name in names]
         tables.append(Table(PART_NAMES[part].capitalize(), headings, rows, wide=True))
     lead = "The whole of each held-out part, by its key in metrics.json."
-    return Section("figures", "All figures", lead, tables) if tables else None
+    return PageSection("figures", "All figures", lead, tables) if tables else None
+
+
+def new_and_known(run: RunView) -> PageSection | None:
+    if not (run.part and run.id_sides):
+        return None
+    report = run.slices
+    columns = [*run.plotted, run.unit]
+    rows, chance = [], 0.5 * (run.metric == "auc")
+    for name in ("known", *(f"new_{side}" for side in run.id_sides)):
+        label = _SLICE_NAMES[name]
+        figure, cells = report[name][run.metric], [shown(report[name][key]) for key in columns]
+        if name in run.ranked_apart:  # A bar would mislead.
+            rows.append(Row(label, cells, tag="among new ones alone"))
+        else:
+            rows.append(Row(label, cells, None if figure is None else figure - chance))
+    bar = run.metric_name + " above chance" * bool(chance)
+    headings = ["", bar, *(METRIC_NAMES.get(key, key.capitalize()) for key in columns)]
+    tables = [Table(f"All {PART_NAMES[run.part]} {run.unit}", headings, rows, wide=True)]
+    method = "These are different rows, so a gap also reflects who is new, and not only what the model knows."
+    if "by_activity" in run.insights:
+        tables += [
+            _groups("By the user's activity", run.insights["by_activity"], "NDCG@100", "Users"),
+            _groups("By the item's popularity", run.insights["by_popularity"], "In top 100", "Choices"),
+        ]
+        size = run.insights["missing"]
+        method += f" The smaller tables rank {size['items']:,} items for {run.sample(size['rows'])}."
+        method += " Whiskers are two standard errors."
+    whom = " and ".join(f"{side}s" for side in run.id_sides)
+    lead = f"{whom.capitalize()} that have no training rows at all, against those that do."
+    return PageSection("new", f"New {whom}", lead, tables, method)
+
+
+def _groups(title: str, groups: list[dict[str, Any]], metric: str, unit: str) -> Table:
+    rows = []
+    for it in groups:
+        label = " to ".join(f"{end:,}" for end in sorted({it["fewest"], it["most"]})) if it["most"] else "New"
+        rows.append(Row(label, [shown(it["mean"]), shown(it["rows"])], it["mean"], 2 * (it["error"] or 0)))
+    return Table(title, ["Training pairs", "", metric, unit], rows)

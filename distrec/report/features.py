@@ -3,14 +3,14 @@
 from statistics import NormalDist
 from typing import Any
 
-from distrec.report.panels import Row, Section, Table
-from distrec.report.run import PART_NAMES, Run, shown
+from distrec.report.charts import PageSection, Row, Table
+from distrec.report.run import PART_NAMES, RunView, shown
 
 # The chance that noise alone makes a finding of any of the features.
 FALSE_ALARMS = 0.05
 
 
-def judged_fields(run: Run) -> list[dict[str, Any]]:
+def judged_fields(run: RunView) -> list[dict[str, Any]]:
     """Each with its margin, and whether its cost is `clear` of noise. Those come first, costliest on top."""
     fields, judged = [it for it in run.insights.get("features", []) if it["rows"]], []
     for it in fields:
@@ -19,16 +19,11 @@ def judged_fields(run: Run) -> list[dict[str, Any]]:
     return sorted(judged, key=lambda it: (not it["clear"], -(it["cost"] or 0), -it["relevance"]))
 
 
-def costs(run: Run) -> Section | None:
+def costs(run: RunView) -> PageSection | None:
     if not (fields := judged_fields(run)):
         return None
-    lead = f"How much {run.loss_name} grows when one field is missing from every row, with no retraining."
-    relevance = "Relevance is a field's share of what moves the score."
-    groups = {"": fields}
-    if run.ranks:
-        lead = f"How much {run.loss_name} falls when users or items that are placed by features lose one."
-        relevance = "Relevance is a feature's share of what moves the placing."
-        groups = {side: [it for it in fields if it["side"] == side] for side in ("user", "item")}
+    lead = run.cost_lead.format(run.loss_name)
+    groups = {side: [field for field in fields if side in ("", field["side"])] for side in run.cost_groups}
     headings = ["Field", "", "Cost", "Standard error", "Relevance", "Sample"]
     tables = [
         Table(side and f"New {side}s", headings, list(map(_row, own)), wide=True)
@@ -38,11 +33,12 @@ def costs(run: Run) -> Section | None:
         f"Each cost is paired: the same sample of {PART_NAMES[run.insights['part']]} {run.unit} is scored "
         f"with and without the field. Whiskers are {_errors_needed(len(fields)):.1f} standard errors, "
         f"which allows for looking at {len(fields)} at once. A grey cost cannot be told from noise. "
-        f"{relevance} Fields that say the same cover for each other, so one can be relevant and cost little."
+        f"{run.relevance} Fields that say the same cover for each other, "
+        "so one can be relevant and cost little."
     )
     if untried := len(run.insights["features"]) - len(fields):
         method += f" The {untried:,} fields of least relevance were not tried."
-    return Section("features", "The cost of losing each feature", lead, tables, method)
+    return PageSection("features", "The cost of losing each feature", lead, tables, method)
 
 
 def _row(field: dict[str, Any]) -> Row:

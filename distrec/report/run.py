@@ -1,7 +1,7 @@
 """A finished run as the report reads it, and the words for its figures."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from distrec.config import Config
 
@@ -17,18 +17,39 @@ METRIC_NAMES = {
     "ndcg@100": "NDCG@100",
 }
 PART_NAMES = {"valid": "validation", "test": "test"}
-_HEADLINES = {"click": "auc", "rating": "rmse", "ranking": "ndcg@100"}
-_LOSSES = {"click": "log loss", "rating": "RMSE", "ranking": "NDCG@100"}
 
 
 @dataclass(frozen=True)
-class Run:
+class RunView:
+    """A task's subclass says how its run reads. The wording here is for a model that scores rows."""
+
     config: Config
     metrics: dict[str, Any]
 
-    @property
-    def ranks(self) -> bool:
-        return self.config.task == "ranking"
+    plotted: ClassVar = ("auc", "logloss")
+    """The metric that the page leads with, and the one beside it."""
+    better: ClassVar = "higher"
+    loss_name: ClassVar = "log loss"
+    """What a feature's cost is a share of."""
+    predicted: ClassVar = ("click rate", ".2%", "xy")
+    """What calibration compares, its format, and which axes are percentages."""
+    unit: ClassVar = "rows"
+    """What the metrics are means over."""
+    example: ClassVar = "row"
+    few: ClassVar = 1000
+    """Under this many units, a metric comes with a warning."""
+    hidden_ids: ClassVar = "{:.0%} of IDs"
+    curves_method: ClassVar = "The training loss is on rows from which sampling has hidden values."
+    cost_lead: ClassVar = "How much {} grows when one field is missing from every row, with no retraining."
+    cost_effect: ClassVar = "grows"
+    relevance: ClassVar = "Relevance is a field's share of what moves the score."
+    missing_whose: ClassVar = "{content}"
+    missing_lead: ClassVar = "{} feature values are hidden at random, as when a feature store fails in part."
+    missing_method: ClassVar = "Every point scores the same rows, {sample}."
+    cost_groups: ClassVar[tuple[str, ...]] = ("",)
+    """The sides that get a table of costs each. The empty name stands for all fields."""
+    ranked_apart: ClassVar[tuple[str, ...]] = ()
+    """Slices whose metrics are of an easier task."""
 
     @property
     def id_sides(self) -> list[str]:
@@ -43,21 +64,11 @@ class Run:
     @property
     def metric(self) -> str:
         """The key of the figure that the page leads with."""
-        return _HEADLINES[self.config.task]
+        return self.plotted[0]
 
     @property
     def metric_name(self) -> str:
         return METRIC_NAMES[self.metric]
-
-    @property
-    def loss_name(self) -> str:
-        """What a feature's cost is a share of."""
-        return _LOSSES[self.config.task]
-
-    @property
-    def unit(self) -> str:
-        """What the metrics are means over."""
-        return "users" if self.ranks else "rows"
 
     @property
     def part(self) -> str | None:
@@ -67,6 +78,14 @@ class Run:
     @property
     def insights(self) -> dict[str, Any]:
         return self.metrics["insights"]
+
+    @property
+    def slices(self) -> dict[str, dict[str, Any]]:
+        """The leading part's metrics, with those of the known users and items."""
+        return self.metrics[self.part or ""]
+
+    def count_of_new(self, count: int, side: str) -> str:
+        return f"on {counted(count, 'row')} of new {side}s"
 
     def sample(self, size: int) -> str:
         return f"a sample of {size:,} {PART_NAMES[self.insights['part']]} {self.unit}"

@@ -3,15 +3,14 @@
 from statistics import fmean
 
 from distrec.evaluation.scenarios import SCENARIOS
-from distrec.report.panels import Lines, Point, Row, Section, Table
-from distrec.report.run import METRIC_NAMES, Run, counted, duration, shown
+from distrec.report.charts import LineChart, PageSection, Point, Row, Table
+from distrec.report.run import METRIC_NAMES, RunView, counted, duration, shown
 
 _CURVES = {
     "as_is": "Validation",
     "cold_missing": "With {:.0%} cold, {:.0%} missing".format(*SCENARIOS["cold_missing"]),
 }
 _CURVES_WITHOUT_IDS = _CURVES | {"cold_missing": f"With {SCENARIOS['cold_missing'][1]:.0%} missing"}
-_PLOTTED = {"click": ("auc", "logloss"), "rating": ("rmse", "mae"), "ranking": ("ndcg@100", "recall@100")}
 _ACTIVITIES = {
     "starting": "Starting workers",
     "trials": "The rest of the sweep",
@@ -26,37 +25,39 @@ _ACTIVITIES = {
 _DRIFTS = {"null": ("missing", ".1%"), "unknown": ("new to the model", ".1%"), "mean": ("mean", ".4g")}
 
 
-def curves(run: Run) -> Section | None:
+def curves(run: RunView) -> PageSection | None:
     history, kept = run.metrics["train"]["history"], run.metrics["train"]["best_epoch"]
     if not history:
         return None
     if len(history) == 1:
         mean = "" if history[0]["loss"] is None else f" Its mean training loss was {history[0]['loss']:.4f}."
-        return Section("curves", "Learning curves", f"One epoch makes no curve.{mean}")
+        return PageSection("curves", "Learning curves", f"One epoch makes no curve.{mean}")
     charts, loss = [], [(it["epoch"], it["loss"]) for it in history]
-    for key in _PLOTTED[run.config.task]:
+    for key in run.plotted:
         series: dict[str, list[Point]] = {
             label: [(it["epoch"], it.get("valid", {}).get(name, {}).get(key)) for it in history]
             for name, label in (_CURVES if run.id_sides else _CURVES_WITHOUT_IDS).items()
         }
         series |= {"Training": loss} if key in ("logloss", "rmse") else {}
-        charts.append(Lines(METRIC_NAMES[key], "Epoch", METRIC_NAMES[key], series, kept=kept))
+        charts.append(LineChart(METRIC_NAMES[key], "Epoch", METRIC_NAMES[key], series, kept=kept))
     if not any(charts):
-        charts = [Lines("Training loss", "Epoch", "Loss", {"Training": loss}, kept=kept)]
-    method = "" if run.ranks else "The training loss is on rows from which sampling has hidden values."
-    return Section("curves", "Learning curves", f"Epoch {kept} of {len(history)} was kept.", charts, method)
+        charts = [LineChart("Training loss", "Epoch", "Loss", {"Training": loss}, kept=kept)]
+    method = run.curves_method
+    return PageSection(
+        "curves", "Learning curves", f"Epoch {kept} of {len(history)} was kept.", charts, method
+    )
 
 
-def sampling(run: Run) -> Section | None:
+def sampling(run: RunView) -> PageSection | None:
     settings, schedules = run.config.sampling, run.insights["sampling"]
     if not (run.metrics["train"]["history"] and schedules):
         return None
-    ids = "the interactions of {:.0%} of users and items" if run.ranks else "{:.0%} of IDs"
+    ids = run.hidden_ids
     lead = f"Training hid {ids.format(settings.cold_ratio)}, and " if run.id_sides else "Training hid "
     if not (staged := [it for it in schedules if it["stages"]]):
         hid = settings.strategy != "none" and settings.max_ratio and any(it["hidden"] for it in schedules)
         values = f"{settings.max_ratio:.0%} of feature values, all alike." if hid else "no feature values."
-        return Section("sampling", "Sampling", lead + values)
+        return PageSection("sampling", "Sampling", lead + values)
     stages, ratios = staged[0]["stages"], staged[0]["ratios"]
     points: list[Point] = list(zip(stages, ratios, strict=True))
     hidden = [it for schedule in staged for it in schedule["hidden"].items()]
@@ -66,19 +67,19 @@ def sampling(run: Run) -> Section | None:
         for name, shares in sorted(hidden, key=lambda it: -fmean(it[1]))
     ]
     share = " rising to ".join(dict.fromkeys(f"{it:.1%}" for it in (ratios[0], ratios[-1])))
-    return Section(
+    return PageSection(
         "sampling",
         "Sampling",
         f"{lead}{share} of feature values, so that the model learnt to do without them.",
         [
-            Lines("Ratio by stage", "Stage", "Values hidden", {"Ratio": points}, "y"),
+            LineChart("Ratio by stage", "Stage", "Values hidden", {"Ratio": points}, "y"),
             Table("Hidden most", ["Field", f"Stages {stages[0]} to {stages[-1]}", "Mean"], rows, open_rows=8),
         ],
         f"The stages up to the kept epoch. In a cell of full colour, {most:.0%} of the values were hidden.",
     )
 
 
-def warm_start(run: Run) -> Section | None:
+def warm_start(run: RunView) -> PageSection | None:
     if not (warm := run.metrics.get("warm_start")):
         return None
     lead = (
@@ -109,10 +110,10 @@ def warm_start(run: Run) -> Section | None:
         Table("IDs and values", ["Field", "Added", "Dropped"], changes),
         Table("Drift", ["Column", "Before", "Now"], drifts),
     ]
-    return Section("warm-start", "Warm start", lead, tables)
+    return PageSection("warm-start", "Warm start", lead, tables)
 
 
-def time_spent(run: Run) -> Section:
+def time_spent(run: RunView) -> PageSection:
     spent, rate = run.metrics["time"], run.metrics["speed"]["train_rows_per_s"]
     whole = {"Preparing": sum(spent["preparing"].values())}
     whole |= {label: spent[name] for name, label in _ACTIVITIES.items() if spent.get(name)}
@@ -120,6 +121,6 @@ def time_spent(run: Run) -> Section:
     for title, seconds in (("The run", whole), ("Preparing, by stage", spent["preparing"])):
         rows = [Row(name, [duration(it), f"{it / total:.0%}"], it) for name, it in seconds.items()]
         tables.append(Table(title, ["", "", "Time", "Share"], rows))
-    speed = f" Training went at {rate:,.0f} {'pairs' if run.ranks else 'rows'} a second." if rate else ""
+    speed = f" Training went at {rate:,.0f} {run.example}s a second." if rate else ""
     method = "If the run was resumed, steps and waiting count all its starts, and the rest only the last."
-    return Section("time", "Where the time went", f"{duration(total)} in all.{speed}", tables, method)
+    return PageSection("time", "Where the time went", f"{duration(total)} in all.{speed}", tables, method)

@@ -11,15 +11,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
-from ray._private import ray_constants
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.utils import read_ray_address
 
 from distrec.errors import InputError
 from distrec.progress import Progress
+from distrec.runtime.ray_compat import (
+    LAUNCHER_CONFIG,
+    ensure_token,
+    environment,
+    last_started_address,
+    loopback_node,
+)
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _KEEP_TO_LOOPBACK = {
@@ -57,7 +60,7 @@ def _running_cluster() -> str | None:
     if "://" in named and not named.startswith("http"):
         raise InputError(f"RAY_ADDRESS is {named}. Run on a remote cluster with `ray job submit`.")
     # Ray remembers the last `ray start` even after it died, and would wait for it for ever.
-    if named != "local" and (remembered := read_ray_address()):
+    if named != "local" and (remembered := last_started_address()):
         host, _, port = remembered.rpartition(":")
         with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=2):
             return remembered
@@ -67,7 +70,7 @@ def _running_cluster() -> str | None:
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
-        with mock.patch.dict(os.environ, RAY_ADDRESS=address):
+        with environment(RAY_ADDRESS=address):
             ray.init(address, **_QUIET)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
@@ -79,15 +82,12 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _private_cluster() -> Iterator[None]:
-    ensure_token_if_auth_enabled()  # In the user's own home folder, where Ray itself would put it.
+    ensure_token()  # In the user's own home folder, where Ray itself would put it.
     with tempfile.TemporaryDirectory(prefix="distrec-ray-") as home:
         _mirror_home(Path(home))
         try:
-            # The daemons inherit these. Ray reads the last one on import, which may have happened already.
-            with (
-                mock.patch.dict(os.environ, _KEEP_TO_LOOPBACK, HOME=home, RAY_ADDRESS="local"),
-                mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            ):
+            # The daemons inherit these.
+            with environment(**_KEEP_TO_LOOPBACK, HOME=home, RAY_ADDRESS="local"), loopback_node():
                 ray.init("local", include_dashboard=False, **_QUIET)
             yield
         finally:
@@ -100,7 +100,7 @@ def _mirror_home(mirror: Path) -> None:
     Unless that file exists, a Ray head asks three cloud metadata services where it runs, even with
     usage statistics off. The links keep AWS settings, user packages and Ray's token in reach.
     """
-    (mirror / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (mirror / LAUNCHER_CONFIG).write_text("{}\n")
     with suppress(OSError):
         for entry in Path.home().iterdir():
             if not (mirror / entry.name).exists():

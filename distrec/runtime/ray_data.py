@@ -12,7 +12,8 @@ import ray
 import ray.data
 
 from distrec.errors import InputError
-from distrec.threads import Item, Result, map_in_threads
+from distrec.parallel import Item, Result, map_in_threads
+from distrec.runtime.ray_compat import block_references
 
 # Starting an execution takes a moment, and planning one takes time for each item.
 ITEMS_PER_EXECUTION = 1024
@@ -60,8 +61,8 @@ def _datasets(task: Callable, items: Iterable, items_each: int, **options: Any) 
 
 
 def _results(dataset: ray.data.Dataset) -> Iterator:
-    for bundle in dataset.iter_internal_ref_bundles():
-        for block in ray.get(bundle.block_refs):
+    for references in block_references(dataset):
+        for block in ray.get(references):
             result = _unpack(block)
             if isinstance(result, InputError | OSError):
                 raise result

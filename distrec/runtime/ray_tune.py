@@ -2,11 +2,9 @@
 
 import io
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
-from unittest import mock
 
 import torch
 from ray import tune
@@ -14,20 +12,19 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from distrec.config import Cluster
+from distrec.distributed import Workers
 from distrec.errors import InputError, TakenOver
+from distrec.parallel import map_in_threads
 from distrec.progress import Progress
-from distrec.runtime.capacity import Seats, find_seats
+from distrec.runtime.cluster import WorkerResources, fit_workers
+from distrec.runtime.ray_compat import environment
 from distrec.runtime.ray_train import fit_on_ray, ray_storage
-from distrec.threads import map_in_threads
-from distrec.training.checkpoints import latest_position
-from distrec.training.fit import fit
-from distrec.training.job import Job
-from distrec.training.memory_plan import MemoryPlan
-from distrec.tuning.ledger import Ledger, Trial
-from distrec.workers import Workers
+from distrec.tasks.pipeline import fit, plan_memory
+from distrec.training.checkpoints import Job, latest_position
+from distrec.tuning.trials import Trial, TrialStore
 
 # Optuna learns from trials that have ended, so running many at once makes its search blinder.
-MOST_AT_ONCE = 4
+MAX_AT_ONCE = 4
 RESTARTS_OF_A_TRIAL = 2
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -40,28 +37,30 @@ _SETTINGS = {
 JobOfTrial = Callable[[int, dict[str, Any]], Job]
 
 
-def run_trials(base: Job, ledger: Ledger, job_of: JobOfTrial, on_end: Callable[[Trial], None]) -> int:
+def run_trials(base: Job, store: TrialStore, job_of: JobOfTrial, on_end: Callable[[Trial], None]) -> int:
     """Run the trials that are left. Returns how many ran at once."""
     config, logger = base.config, logging.getLogger("ray.tune")
     assert config.tune
     cluster = config.cluster or Cluster(gpu=config.train.device == "cuda")
-    at_once = min(config.tune.parallel or MOST_AT_ONCE, ledger.left)
-    seats = find_seats(cluster, MemoryPlan.of(config, base.prepared), at_once)
+    at_once = min(config.tune.parallel or MAX_AT_ONCE, store.left)
+    resources = fit_workers(cluster, plan_memory(config, base.prepared), at_once)
     # A trial of several workers only waits for them. A CPU of its own could be the one that they lack.
     own = (
-        seats.resources | {"GPU": float(cluster.gpu)} if cluster.workers == 1 else {"CPU": 0.0, "memory": 1e6}
+        resources.as_dict | {"GPU": float(cluster.gpu)}
+        if cluster.workers == 1
+        else {"CPU": 0.0, "memory": 1e6}
     )
-    trainable = tune.with_parameters(_run_trial, job_of=job_of, seats=seats)
+    trainable = tune.with_parameters(_run_trial, job_of=job_of, resources=resources)
     logger.setLevel(logging.CRITICAL)
-    searcher = _FromLedger(ledger, on_end)
-    with mock.patch.dict(os.environ, _SETTINGS), redirect_stdout(io.StringIO()), _unwrapping_errors():
+    searcher = _StoreSearcher(store, on_end)
+    with environment(**_SETTINGS), redirect_stdout(io.StringIO()), _unwrapping_errors():
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([own])),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=_Halving(searcher),
-                num_samples=ledger.left,
-                max_concurrent_trials=seats.copies,
+                num_samples=store.left,
+                max_concurrent_trials=resources.copies,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
@@ -69,7 +68,7 @@ def run_trials(base: Job, ledger: Ledger, job_of: JobOfTrial, on_end: Callable[[
                 **ray_storage(base.folder), verbose=0, failure_config=tune.FailureConfig(RESTARTS_OF_A_TRIAL)
             ),
         ).fit()
-    return seats.copies
+    return resources.copies
 
 
 @contextmanager
@@ -84,18 +83,18 @@ def _unwrapping_errors() -> Iterator[None]:
         raise cause or error from None
 
 
-def _run_trial(trial: dict[str, Any], job_of: JobOfTrial, seats: Seats) -> None:
+def _run_trial(trial: dict[str, Any], job_of: JobOfTrial, resources: WorkerResources) -> None:
     job = None
     try:
         job = job_of(trial["number"], trial["settings"])
         cluster, progress = job.config.cluster, _Reporting()
-        plan = MemoryPlan.of(job.config, job.prepared)
+        plan = plan_memory(job.config, job.prepared)
         if cluster and cluster.workers > 1:
-            find_seats(cluster, plan)
-            fit_on_ray(job, progress, seats)
+            fit_workers(cluster, plan)
+            fit_on_ray(job, progress, resources)
         else:
             plan.check_this_machine()
-            torch.set_num_threads(seats.threads)
+            torch.set_num_threads(resources.threads)
             device = "cuda" if cluster and cluster.gpu else job.config.train.device
             fit(job, Workers(device=torch.device(device)), map_in_threads, progress)
         position = latest_position(job.folder)
@@ -116,15 +115,15 @@ class _Reporting(Progress):
         tune.report({"figure": figure, "epochs": epoch, "kept": figure, "seconds": seconds})
 
 
-class _FromLedger(Searcher):
+class _StoreSearcher(Searcher):
     """Optuna's suggestions come through the ledger, which outlasts this process."""
 
-    def __init__(self, ledger: Ledger, on_end: Callable[[Trial], None]) -> None:
+    def __init__(self, store: TrialStore, on_end: Callable[[Trial], None]) -> None:
         super().__init__("figure", "min")
-        self._ledger, self._on_end, self._trials = ledger, on_end, dict[str, Trial]()
+        self._store, self._on_end, self._trials = store, on_end, dict[str, Trial]()
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        trial = self._trials[trial_id] = self._ledger.next_trial()
+        trial = self._trials[trial_id] = self._store.next_trial()
         return {"number": trial.number, "settings": trial.settings}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
@@ -136,9 +135,9 @@ class _FromLedger(Searcher):
             trial.figures = [*(trial.figures + [result["kept"]] * earlier)[:earlier], result["kept"]]
             trial.seconds = result["seconds"]
 
-    def lags(self, trial_id: str, result: dict[str, Any]) -> bool:
+    def should_prune(self, trial_id: str, result: dict[str, Any]) -> bool:
         self.on_trial_result(trial_id, result)
-        return self._ledger.lags(self._trials[trial_id])
+        return self._store.should_prune(self._trials[trial_id])
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -146,7 +145,7 @@ class _FromLedger(Searcher):
         trial, result = self._trials[trial_id], result or {}
         self.on_trial_result(trial_id, result)
         trial.error = "Its process kept dying." if error else result.get("failure", "")
-        self._ledger.end(trial, "failed" if trial.error else "done" if "ended" in result else "stopped")
+        self._store.end(trial, "failed" if trial.error else "done" if "ended" in result else "stopped")
         self._on_end(trial)
 
     def save(self, checkpoint_path: str) -> None:
@@ -160,10 +159,10 @@ class _FromLedger(Searcher):
 class _Halving(FIFOScheduler):
     """Successive halving, like Tune's ASHA, but against the ledger's trials, so it outlasts a restart too."""
 
-    def __init__(self, searcher: _FromLedger) -> None:
+    def __init__(self, searcher: _StoreSearcher) -> None:
         super().__init__()
         self._searcher = searcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        lags = "figure" in result and self._searcher.lags(trial.trial_id, result)
-        return TrialScheduler.STOP if lags else TrialScheduler.CONTINUE
+        should_prune = "figure" in result and self._searcher.should_prune(trial.trial_id, result)
+        return TrialScheduler.STOP if should_prune else TrialScheduler.CONTINUE

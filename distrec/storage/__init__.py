@@ -37,7 +37,7 @@ from distrec.storage.files import (
     write_json,
     write_whole,
 )
-from distrec.storage.locks import Claim, exclusive
+from distrec.storage.locks import Lease, exclusive
 from distrec.storage.ranges import RangedFile
 from distrec.storage.swapping import duplicate, replace_folder, standing_aside
 from distrec.storage.temporary import TEMPORARY_NAME, clear_abandoned, temporary_folder
@@ -47,8 +47,8 @@ __all__ = [
     "PENDING",
     "TEMPORARY_NAME",
     "Checksums",
-    "Claim",
     "Damaged",
+    "Lease",
     "MappedFile",
     "PathLike",
     "RangedFile",

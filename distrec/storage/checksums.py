@@ -99,15 +99,15 @@ def write_summed(path: str) -> Iterator[Summing]:
         file.write(json.dumps(summing.checksum().to_json()).encode())
 
 
-def checksums_of(sizes: dict[str, int], task_map: Map | None = None) -> list[Checksum]:
+def checksums_of(sizes: dict[str, int], map_fn: Map | None = None) -> list[Checksum]:
     """Read whole files, which are given with their sizes."""
-    if task_map and sum(sizes.values()) > SHARED_OUT_FROM:
-        return list(task_map(_read_checksum, sizes.items()))
+    if map_fn and sum(sizes.values()) > SHARED_OUT_FROM:
+        return list(map_fn(_read_checksum, sizes.items()))
     with ThreadPoolExecutor(_THREADS) as threads:
         return list(threads.map(_read_checksum, sizes.items()))
 
 
-def seal(folder: str, task_map: Map | None = None, but: Collection[str] = ()) -> None:
+def seal(folder: str, map_fn: Map | None = None, but: Collection[str] = ()) -> None:
     """Write the checksums of the files that are now in the folder, at any depth."""
     sizes = {name: size for name, size in files_under(folder).items() if name not in (CHECKSUMS, *but)}
 
@@ -119,7 +119,7 @@ def seal(folder: str, task_map: Map | None = None, but: Collection[str] = ()) ->
     summed = [name for name in sizes if name + PENDING in sizes]
     found = dict(zip(summed, map_requests(take_pending, summed, folder), strict=True))
     others = [name for name in sizes if name.removesuffix(PENDING) not in found]
-    read = checksums_of({f"{folder}/{name}": sizes[name] for name in others}, task_map)
+    read = checksums_of({f"{folder}/{name}": sizes[name] for name in others}, map_fn)
     found |= dict(zip(others, read, strict=True))
     write_json(f"{folder}/{CHECKSUMS}", {name: found[name].to_json() for name in sorted(found)})
 
@@ -147,7 +147,7 @@ class Checksums:
         except (AttributeError, LookupError, TypeError, ValueError):
             raise Damaged(origin, f"{CHECKSUMS} cannot be read") from None
 
-    def verify(self, names: Iterable[str] | None = None, task_map: Map | None = None) -> None:
+    def verify(self, names: Iterable[str] | None = None, map_fn: Map | None = None) -> None:
         """Read the named files, or all. Every file must be there and have its size."""
         sizes = files_under(self.folder) if self.files else {}
         for name, checksum in self.files.items():
@@ -158,7 +158,7 @@ class Checksums:
             if sizes[name] > checksum.size:
                 raise self.mismatch(name)
         wanted = list(self.files if names is None else names)
-        found = checksums_of({f"{self.folder}/{name}": sizes[name] for name in wanted}, task_map)
+        found = checksums_of({f"{self.folder}/{name}": sizes[name] for name in wanted}, map_fn)
         for name, checksum in zip(wanted, found, strict=True):
             if checksum != self.files[name]:
                 raise self.mismatch(name)
@@ -191,7 +191,7 @@ class MappedFile:
         if not self.verified:
             self._verify_blocks(np.flatnonzero(self._unverified))
 
-    def verify_stretches(self, starts: np.ndarray, length: int) -> None:
+    def verify_ranges(self, starts: np.ndarray, length: int) -> None:
         """The stretches may be as long as a block."""
         if not self.verified:
             blocks = np.concatenate([starts, starts + length - 1]) // self._expected.block

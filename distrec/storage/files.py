@@ -14,9 +14,9 @@ import fsspec
 from fsspec import AbstractFileSystem
 
 from distrec.errors import InputError
+from distrec.parallel import Item, Result, map_in_threads
 from distrec.storage.temporary import temporary_file
 from distrec.storage.uploads import uploading
-from distrec.threads import Item, Result, map_in_threads
 
 PathLike = str | os.PathLike[str]
 # A request to S3 waits some 20 ms for its first byte, so many are made at once, and none for very many bytes.

@@ -18,28 +18,26 @@ SECONDS_BETWEEN_RENEWALS, SECONDS_TO_LAPSE = 3, 20
 
 
 @dataclass(frozen=True)
-class Claim:
+class Lease:
     """Proof of holding a folder, which any process of the job can check before it deletes or commits."""
 
-    lease: str | None = None
+    path: str | None = None
     token: str = ""
 
     def confirm(self) -> None:
-        if self.lease and not _content(self.lease).startswith(self.token.encode()):
-            raise TakenOver(
-                f"Another job has taken over {self.lease.removesuffix(LEASE)}, so this one stops."
-            )
+        if self.path and not _content(self.path).startswith(self.token.encode()):
+            raise TakenOver(f"Another job has taken over {self.path.removesuffix(LEASE)}, so this one stops.")
 
 
 @contextmanager
-def exclusive(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+def exclusive(folder: str, note: Callable[[str], None]) -> Iterator[Lease]:
     require_writable_store(folder)
-    with _locked(folder, note) if is_local(folder) else _leased(folder, note) as claim:
-        yield claim
+    with _locked(folder, note) if is_local(folder) else _leased(folder, note) as lease:
+        yield lease
 
 
 @contextmanager
-def _locked(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+def _locked(folder: str, note: Callable[[str], None]) -> Iterator[Lease]:
     """The lock ends with the process, however that ends. It is on a file, which NFS can lock too."""
     new, path = not os.path.exists(folder), f"{folder}/{LEASE}"
     try:
@@ -57,7 +55,7 @@ def _locked(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
         except OSError:
             note(f"{folder} is on a filesystem with no locks. Start no second job on it.")
         try:
-            yield Claim()
+            yield Lease()
         finally:
             with suppress(OSError):
                 os.remove(path)
@@ -66,9 +64,9 @@ def _locked(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
 
 
 @contextmanager
-def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
+def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Lease]:
     """S3 has no locks, but it has conditional writes. No machine's clock is compared with another's."""
-    claim, over = Claim(f"{folder}/{LEASE}", uuid.uuid4().hex), threading.Event()
+    lease, over = Lease(f"{folder}/{LEASE}", uuid.uuid4().hex), threading.Event()
     path, disk = f"{folder}/{LEASE}", filesystem(folder)
 
     def version() -> str | None:
@@ -79,7 +77,7 @@ def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
     def write(replacing: str | None) -> None:
         condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
         try:
-            disk.pipe_file(path, f"{claim.token} {time.time()}".encode(), **condition)
+            disk.pipe_file(path, f"{lease.token} {time.time()}".encode(), **condition)
         except OSError:  # A retried write can fail on the result of its own first try.
             if version() == replacing:
                 raise
@@ -89,7 +87,7 @@ def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
             while not over.wait(SECONDS_BETWEEN_RENEWALS):
                 with suppress(OSError):
                     current = version()
-                    claim.confirm()
+                    lease.confirm()
                     write(current)
 
     if found := version():
@@ -104,18 +102,18 @@ def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Claim]:
         write(found)
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"Cannot write to {folder}. {error}") from None
-    if not _content(path).startswith(claim.token.encode()):
+    if not _content(path).startswith(lease.token.encode()):
         raise _in_use(folder)
 
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:
-        yield claim
+        yield lease
     finally:
         over.set()
         renewing.join()
         with suppress(OSError, InputError):
-            claim.confirm()
+            lease.confirm()
             remove(path)
 
 

@@ -11,7 +11,7 @@ from s3fs import S3FileSystem
 
 # botocore's own retries can all be spent within a second or two.
 SECONDS_OF_PATIENCE = 60
-MOST_CONNECTIONS = 64
+MAX_CONNECTIONS = 64
 
 
 class _S3(S3FileSystem):
@@ -46,7 +46,7 @@ def connect() -> S3FileSystem:
     # Other processes write to the same folders, so a remembered listing would be stale.
     # s3fs would read 50 MB ahead, and ask for the size of each small file before it reads it.
     options = {"default_block_size": 1 << 23, "max_concurrency": 1}
-    return _S3(use_listings_cache=False, config_kwargs={"max_pool_connections": MOST_CONNECTIONS}, **options)
+    return _S3(use_listings_cache=False, config_kwargs={"max_pool_connections": MAX_CONNECTIONS}, **options)
 
 
 def _may_pass(error: Exception) -> bool:

@@ -10,12 +10,12 @@ import torch
 
 from distrec.models.blocks.batch import to_device
 
-Step = Callable[[list[torch.Tensor]], torch.Tensor]
+StepFn = Callable[[list[torch.Tensor]], torch.Tensor]
 Shapes = tuple[tuple[tuple[int, ...], torch.dtype], ...]
 
 # A step is recorded after it has run this often with the same shapes, by when all that it needs is set up.
-REHEARSALS, MOST_RECORDINGS = 2, 16
-MOST_FEEDERS = 8
+WARMUP_STEPS, MAX_GRAPHS = 2, 16
+MAX_FEEDERS = 8
 
 
 class Device(Protocol):
@@ -31,7 +31,7 @@ class Device(Protocol):
 class Cpu:
     feeders = 0  # The step uses every core, and stalls if it is short of one.
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: StepFn) -> None:
         self._step = step
 
     def send(self, arrays: list[np.ndarray]) -> list[torch.Tensor]:
@@ -42,7 +42,7 @@ class Cpu:
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _PinnedBatch:
     packed: torch.Tensor
     shapes: Shapes
     arrived: torch.cuda.Event
@@ -55,43 +55,45 @@ class Gpu:
     recorded as a CUDA graph, and launched as one. Nothing here makes the host wait for the GPU.
     """
 
-    def __init__(self, step: Step, device: torch.device, replay: bool) -> None:
+    def __init__(self, step: StepFn, device: torch.device, replay: bool) -> None:
         self._step, self._device, self._replay = step, device, replay
-        self.feeders = min(torch.get_num_threads(), MOST_FEEDERS)
-        self._transfers, self._rehearsals = torch.cuda.Stream(device), Counter[Shapes]()
-        self._recordings: dict[Shapes, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
+        self.feeders = min(torch.get_num_threads(), MAX_FEEDERS)
+        self._transfers, self._eager_steps = torch.cuda.Stream(device), Counter[Shapes]()
+        self._graphs: dict[Shapes, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
         self._pool, self._recording = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
-    def send(self, arrays: list[np.ndarray]) -> _Parcel:
+    def send(self, arrays: list[np.ndarray]) -> _PinnedBatch:
         # A new thread is on GPU 0, and would open a context there, which takes memory from another worker.
         torch.cuda.set_device(self._transfers.device)
         pinned = torch.empty(sum(array.size for array in arrays), dtype=torch.int32, pin_memory=True)
         np.concatenate([array.view(np.int32).reshape(-1) for array in arrays], out=pinned.numpy())
         shapes = tuple((it.shape, torch.int32 if it.dtype == np.int32 else torch.float32) for it in arrays)
         with torch.cuda.stream(self._transfers):
-            return _Parcel(pinned.to(self._device, non_blocking=True), shapes, self._transfers.record_event())
+            return _PinnedBatch(
+                pinned.to(self._device, non_blocking=True), shapes, self._transfers.record_event()
+            )
 
-    def run(self, sent: _Parcel) -> torch.Tensor:
+    def run(self, sent: _PinnedBatch) -> torch.Tensor:
         stream = torch.cuda.current_stream(self._device)
         stream.wait_event(sent.arrived)
         sent.packed.record_stream(stream)
-        if sent.shapes not in self._recordings:
-            self._rehearsals[sent.shapes] += 1
-            ready = self._rehearsals[sent.shapes] > REHEARSALS and len(self._recordings) < MOST_RECORDINGS
+        if sent.shapes not in self._graphs:
+            self._eager_steps[sent.shapes] += 1
+            ready = self._eager_steps[sent.shapes] > WARMUP_STEPS and len(self._graphs) < MAX_GRAPHS
             if not (self._replay and ready):
                 return self._step(_unpacked(sent.packed, sent.shapes))
             self._record(sent)
-        graph, inputs, loss = self._recordings[sent.shapes]
+        graph, inputs, loss = self._graphs[sent.shapes]
         inputs.copy_(sent.packed)
         graph.replay()
         return loss
 
-    def _record(self, sent: _Parcel) -> None:
+    def _record(self, sent: _PinnedBatch) -> None:
         graph, inputs = torch.cuda.CUDAGraph(), torch.empty_like(sent.packed)
         # In the default mode, the feeders' transfers would spoil the recording.
         with torch.cuda.graph(graph, self._pool, self._recording, capture_error_mode="thread_local"):
             loss = self._step(_unpacked(inputs, sent.shapes))
-        self._recordings[sent.shapes] = (graph, inputs, loss)
+        self._graphs[sent.shapes] = (graph, inputs, loss)
 
 
 def _unpacked(packed: torch.Tensor, shapes: Shapes) -> list[torch.Tensor]:

@@ -9,25 +9,24 @@ from typing import Any, ClassVar
 
 import torch
 
-from distrec.data.tasks import TaskMap
+from distrec.artifacts.paths import StatePaths
+from distrec.distributed import Workers
 from distrec.errors import Diverged, Stopped
-from distrec.evaluation.metrics import Figures
+from distrec.evaluation.metrics import Metrics
+from distrec.parallel import MapFn
 from distrec.progress import Progress
-from distrec.training.checkpoints import Checkpoints
-from distrec.training.job import Job
-from distrec.training.state import Position, State
-from distrec.workers import Workers
+from distrec.training.checkpoints import Checkpoints, Job, Position, State
 
 # Workers confer about this often: on the loss, on a checkpoint, and on whether to stop.
 SECONDS_BETWEEN_MEETINGS = 1.0
 SECONDS_BETWEEN_CURVE_POINTS = 10.0
 # Slow checkpoints are spaced out to take a tenth of the time, up to this many times `checkpoint_every`.
-MOST_SPACING = 20
+MAX_SPACING = 20
 _SHOWN = ("logloss", "auc", "rmse", "map@100")
 
-Step = tuple[torch.Tensor | float, int]
+StepResult = tuple[torch.Tensor | float, int]
 """This worker's part of a step's loss, and of its rows."""
-Report = dict[str, Figures]
+MetricsBySlice = dict[str, Metrics]
 
 
 class Loop(ABC):
@@ -35,8 +34,8 @@ class Loop(ABC):
     """A later epoch is kept unless its validation loss is worse than the lowest by this share."""
     position: Position
 
-    def __init__(self, job: Job, workers: Workers, task_map: TaskMap, progress: Progress) -> None:
-        self.job, self.workers, self.task_map, self.progress = job, workers, task_map, progress
+    def __init__(self, job: Job, workers: Workers, map_fn: MapFn, progress: Progress) -> None:
+        self.job, self.workers, self.map_fn, self.progress = job, workers, map_fn, progress
         self.settings = job.config.train
 
     @property
@@ -51,22 +50,22 @@ class Loop(ABC):
     def steps_in(self, epoch: int) -> int: ...
 
     @abstractmethod
-    def steps(self, epoch: int, first: int) -> Generator[Step, None, None]:
+    def steps(self, epoch: int, first: int) -> Generator[StepResult, None, None]:
         """Take each step as it is asked for: this epoch's from `first` on, and then all later epochs'."""
 
     @abstractmethod
-    def validate(self) -> tuple[float | None, Report]:
+    def validate(self) -> tuple[float | None, MetricsBySlice]:
         """A loss to stop by, and the figures behind it."""
 
     @abstractmethod
-    def export(self, folder: str) -> dict[str, Any]:
+    def export(self, folder: StatePaths) -> dict[str, Any]:
         """Make the state ready to score, and save what the bundle needs of it. Gives figures to report."""
 
     @abstractmethod
-    def evaluate(self, part: str) -> Report: ...
+    def evaluate(self, part: str) -> MetricsBySlice: ...
 
     @abstractmethod
-    def insights(self) -> dict[str, Any]:
+    def diagnostics(self) -> dict[str, Any]:
         """What the report shows beyond the figures. It comes after `export`."""
 
     def fit(self) -> dict[str, Any]:
@@ -83,11 +82,11 @@ class Loop(ABC):
         train = {"rows": self.job.prepared.rows("train"), "epochs": len(position.history)}
         if not at_best:
             checkpoints.restore_best(position)
-        exported = self.export(f"{self.job.folder}/{position.best}")
+        exported = self.export(self.job.folder.state(position.best))
         return {
             **{part: self.evaluate(part) for part in ("valid", "test") if self.job.prepared.rows(part)},
             "train": {**train, "best_epoch": position.best_epoch, **exported, "history": position.history},
-            "insights": self.insights(),
+            "insights": self.diagnostics(),
             "speed": {
                 "train_s": position.seconds,
                 "train_rows_per_s": position.rows / (position.seconds or 1),
@@ -106,13 +105,13 @@ class Loop(ABC):
         with closing(self.steps(position.epoch, position.step)) as steps:
             while not position.done:
                 self._train_epoch(steps)
-                self._judge_epoch()
+                self._validate_epoch()
                 waited = position.epoch - position.best_epoch if position.best else 0
                 position.done = position.epoch == self.settings.epochs or waited >= self.settings.patience
                 position.epoch, position.step, position.loss = position.epoch + 1, 0, 0.0
         self._checkpoints.save(position)
 
-    def _train_epoch(self, steps: Generator[Step, None, None]) -> None:
+    def _train_epoch(self, steps: Generator[StepResult, None, None]) -> None:
         position, count = self.position, self.steps_in(self.position.epoch)
         self.progress.stage(f"Epoch {position.epoch}", count)
         stride = 1
@@ -123,16 +122,16 @@ class Loop(ABC):
                 own_loss, own_rows = next(steps)
                 loss, rows, position.step = loss + own_loss, rows + own_rows, position.step + 1
                 self.progress.reached(position.step)
-            stride = self._confer(loss.item(), rows, taken, began)
+            stride = self._sync(loss.item(), rows, taken, began)
 
-    def _confer(self, loss: float, rows: int, steps: int, began: float) -> int:
+    def _sync(self, loss: float, rows: int, steps: int, began: float) -> int:
         """The first worker's clock decides for all. Returns the steps to take before the next meeting."""
         position, every, now = self.position, self.settings.checkpoint_every, time.monotonic()
         news = [time.perf_counter() - began, now >= self._checkpoint_due, self.progress.asked_to_stop()]
         shared = torch.tensor(
             [loss, rows, *(it * (self.workers.rank == 0) for it in news)], dtype=torch.float64
         )
-        loss, all_rows, seconds, due, stop = self.workers.add_up(shared).tolist()
+        loss, all_rows, seconds, due, stop = self.workers.all_reduce(shared).tolist()
         if not math.isfinite(loss):
             raise Diverged(position.epoch)
         position.loss, position.rows = position.loss + loss, position.rows + int(all_rows)
@@ -143,13 +142,13 @@ class Loop(ABC):
         if due or stop:
             self._checkpoints.save(position)
             took = time.monotonic() - now
-            self._checkpoint_due = now + took + max(every, min(10 * took, MOST_SPACING * every))
+            self._checkpoint_due = now + took + max(every, min(10 * took, MAX_SPACING * every))
         if stop:
             raise Stopped
         # Steps can differ in length, so the stride grows with care.
         return max(min(int(steps * min(SECONDS_BETWEEN_MEETINGS, every) / seconds), 4 * steps), 1)
 
-    def _judge_epoch(self) -> None:
+    def _validate_epoch(self) -> None:
         """Keep the state if it is the best so far or, with nothing to judge by, the last."""
         position, epoch = self.position, self.position.epoch
         rows, seconds = position.rows, position.seconds
@@ -172,9 +171,9 @@ class Loop(ABC):
             position.best_epoch, position.kept_figure = epoch, figure
             position.best_figure = None if figure is None else min(lowest, figure)
             self._checkpoints.keep_as_best(position)
-        self._tell(entry)
+        self._log_epoch(entry)
 
-    def _tell(self, entry: dict[str, Any]) -> None:
+    def _log_epoch(self, entry: dict[str, Any]) -> None:
         points = curve_points(entry)
         names = {"train/loss": "loss"} | {f"valid_as_is/{key}": f"valid {key}" for key in _SHOWN}
         figures = "".join(f"{name} {points[key]:.4f}, " for key, name in names.items() if key in points)

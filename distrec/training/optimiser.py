@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from distrec.config import Train
-from distrec.workers import Workers
+from distrec.distributed import Workers
 
 ADAGRAD_FLOOR = 1e-8
 ADAM_FLOOR, ADAM_MOMENTUM, ADAM_MEMORY = 1e-16, 0.9, 0.999
@@ -15,6 +15,7 @@ ADAM_FLOOR, ADAM_MOMENTUM, ADAM_MEMORY = 1e-16, 0.9, 0.999
 AVERAGE_LEAN = 3
 # L2 shrinks an unused weight for ever. Below this it is zero, before it slows the CPU as a denormal.
 NEGLIGIBLE = 1e-12
+STATE_KINDS = ("values", "average", "momentum", "squares")
 
 
 class DenseOptimiser:
@@ -24,6 +25,7 @@ class DenseOptimiser:
         """Each of the model's parameters takes its share of the L2 weight."""
         self._settings, self._workers = settings, workers
         parameters = list(model.parameters())
+        self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
         self.values = nn.utils.parameters_to_vector(parameters).detach()
         self.average = self.values.clone()
         self._gradient, self._momentum, self._squares = (torch.zeros_like(self.values) for _ in range(3))
@@ -49,7 +51,7 @@ class DenseOptimiser:
         return rate, (AVERAGE_LEAN + 1) / (averaged + AVERAGE_LEAN + 1)
 
     def update(self, rate: torch.Tensor | float, share: torch.Tensor | float, penalised: bool = True) -> None:
-        gradient = self._workers.add_up(self._gradient).addcmul_(self.values, self._l2, value=penalised)
+        gradient = self._workers.all_reduce(self._gradient).addcmul_(self.values, self._l2, value=penalised)
         if self._settings.optimizer == "adam":
             direction, floor = self._momentum.lerp_(gradient, 1 - ADAM_MOMENTUM), ADAM_FLOOR
             self._squares.mul_(ADAM_MEMORY).addcmul_(gradient, gradient, value=1 - ADAM_MEMORY)
@@ -62,11 +64,14 @@ class DenseOptimiser:
         gradient.zero_()
 
     def tensors(self) -> dict[str, torch.Tensor]:
+        """Views of all the state, under names such as "momentum layers.0.bias"."""
+        sizes = [shape.numel() for shape in self._shapes.values()]
         return {
-            "values": self.values,
-            "average": self.average,
-            "momentum": self._momentum,
-            "squares": self._squares,
+            f"{kind} {name}": part.view(shape)
+            for kind, flat in zip(
+                STATE_KINDS, (self.values, self.average, self._momentum, self._squares), strict=True
+            )
+            for (name, shape), part in zip(self._shapes.items(), flat.split(sizes), strict=True)
         }
 
     @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from distrec.tuning.ledger import Ledger
+from distrec.tuning.trials import TrialStore
 
 OBJECTIVES = {"click": "logloss", "rating": "rmse", "ranking": "ndcg@100"}
 _MARKERS = {"done": "o", "stopped": "x"}
@@ -20,37 +20,37 @@ def shown(figure: float) -> float:
     return abs(figure)
 
 
-def table(ledger: Ledger, objective: str) -> bytes:
+def table(store: TrialStore, objective: str) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["trial", "status", objective, "epochs", "train_s", *map(_cell, ledger.space), "error"])
-    for trial in ledger.trials:
+    writer.writerow(["trial", "status", objective, "epochs", "train_s", *map(_cell, store.space), "error"])
+    for trial in store.trials:
         figure = shown(trial.figures[-1]) if trial.figures else ""
-        values = map(_cell, (*ledger.values_of(trial).values(), trial.error))
+        values = map(_cell, (*store.values_of(trial).values(), trial.error))
         writer.writerow(
             [trial.number, trial.status, figure, len(trial.figures), round(trial.seconds, 1), *values]
         )
     return text.getvalue().encode()
 
 
-def plot(ledger: Ledger, objective: str) -> bytes:
+def plot(store: TrialStore, objective: str) -> bytes:
     """Each trial's curve, then its last figure against each setting. A star marks the winner."""
-    columns = min(len(ledger.space) + 1, 3)
-    rows = math.ceil((len(ledger.space) + 1) / columns)
+    columns = min(len(store.space) + 1, 3)
+    rows = math.ceil((len(store.space) + 1) / columns)
     figure = Figure((4 * columns, 3 * rows), layout="constrained")
-    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(ledger.space) + 1)]
-    for trial in (it for it in ledger.trials if it.status in _MARKERS):
-        colour = "tab:red" if trial is ledger.best else "tab:blue" if trial.number == 0 else "grey"
-        curve, values = list(map(shown, trial.figures)), ledger.values_of(trial)
+    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(store.space) + 1)]
+    for trial in (it for it in store.trials if it.status in _MARKERS):
+        colour = "tab:red" if trial is store.best else "tab:blue" if trial.number == 0 else "grey"
+        curve, values = list(map(shown, trial.figures)), store.values_of(trial)
         axes[0].plot(*zip(*enumerate(curve, 1), strict=True), ".-", color=colour, linewidth=0.8)
-        for axis, (key, kind) in zip(axes[1:], ledger.space.items(), strict=True):
+        for axis, (key, kind) in zip(axes[1:], store.space.items(), strict=True):
             value = str(values[key]).replace("$", r"\$") if hasattr(kind, "choices") else values[key]
             axis.plot(
-                [value], curve[-1:], "*" if trial is ledger.best else _MARKERS[trial.status], color=colour
+                [value], curve[-1:], "*" if trial is store.best else _MARKERS[trial.status], color=colour
             )
-    for axis, name in zip(axes, itertools.chain(["epoch"], ledger.space), strict=True):
+    for axis, name in zip(axes, itertools.chain(["epoch"], store.space), strict=True):
         axis.set_xlabel(name, parse_math=False)
-        if getattr(ledger.space.get(name), "log", False):
+        if getattr(store.space.get(name), "log", False):
             axis.set_xscale("log")
             axis.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
             axis.xaxis.set_major_formatter("{x:g}")

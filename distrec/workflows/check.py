@@ -4,26 +4,24 @@ import os
 from pathlib import Path
 
 from distrec import storage
+from distrec.artifacts.warm_start import verify_parent
 from distrec.config import Config, ConfigSource
-from distrec.data.sources import find_sources
-from distrec.embeddings.choice import require_torchrec
+from distrec.embeddings import require_torchrec
 from distrec.errors import InputError
-from distrec.inspection.checking import Checker
-from distrec.inspection.figures import default_rows
-from distrec.inspection.problems import Problems, readable_files
-from distrec.inspection.report import Report
+from distrec.inspection.check.checker import Checker
+from distrec.inspection.check.report import CheckReport, default_rows
+from distrec.inspection.sample import Problems, readable_files
+from distrec.prepare.sources import find_sources
 from distrec.progress import Progress
-from distrec.runtime.choice import check_output_outlives_job, start_runtime
-from distrec.training.continuing import continuing
-from distrec.training.defaults import resolve, with_model_defaults
-from distrec.training.handing_over import verify_earlier
-from distrec.training.memory_plan import MemoryPlan
-from distrec.workflows.curves import require_mlflow
+from distrec.runtime.start import check_output_outlives_job, start_runtime
+from distrec.tasks.base import task_of
+from distrec.tasks.settings import resolve, with_model_defaults, with_parent_settings
 from distrec.workflows.frames import load_with_rows
+from distrec.workflows.monitoring import require_mlflow
 from distrec.workflows.run_folder import RunFolder
 
 
-def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Report:
+def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> CheckReport:
     """What `train` would meet with these arguments. Nothing is written, and Ray is not started.
 
     Training would start if the report has no `problems`. Only a config that is not valid raises.
@@ -32,12 +30,12 @@ def check(config: ConfigSource, *overrides: str, overwrite: bool = False) -> Rep
         return _check(load_with_rows(config, (*overrides, "tune="), folder), overwrite)
 
 
-def _check(given: Config, overwrite: bool) -> Report:
-    checked, problems, report = given, Problems(), Report()
+def _check(given: Config, overwrite: bool) -> CheckReport:
+    checked, problems, report = given, Problems(), CheckReport()
     with problems.noting():
-        checked = continuing(checked)
+        checked = with_parent_settings(checked)
         if checked.train.warm_start:
-            verify_earlier(checked.train.warm_start)
+            verify_parent(checked.train.warm_start)
     with problems.noting():
         checked = with_model_defaults(checked)
     for requirement in (_require_workers, require_mlflow, _require_writable_output):
@@ -49,15 +47,15 @@ def _check(given: Config, overwrite: bool) -> Report:
         problems.noting,
     )
     with problems.noting():
-        folder = RunFolder(checked, sources, storage.Claim(), given)
+        folder = RunFolder(checked, sources, storage.Lease(), given)
         if not problems.messages and storage.is_folder(checked.output) and folder.finished_metrics(overwrite):
             report.notes.append(f"This run is already done, in {checked.output}.")
     with problems.noting():
-        if forecast := Checker(checked, sources, problems, report).run():
-            resolved = resolve(checked, forecast.size)
+        if estimate := Checker(checked, sources, problems, report).run():
+            resolved = resolve(checked, estimate.size)
             report.tables["Defaults"] = default_rows(given, resolved)
-            listed = {"user": forecast.size.users, "item": forecast.size.items}
-            plan = MemoryPlan.for_size(resolved, forecast.layout, forecast.size, listed)
+            listed = {"user": estimate.size.users, "item": estimate.size.items}
+            plan = task_of(resolved).memory_plan(resolved, estimate.layout, estimate.size, listed.__getitem__)
             report.notes.append(str(plan))
             if checked.cluster:
                 report.notes.append("Whether the cluster has room for that is checked when training starts.")

@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 from distrec import storage
+from distrec.artifacts.paths import PreparedPaths
 from distrec.config import Config
 from distrec.config.inputs import Context
-from distrec.data.dialect import Dialect
-from distrec.data.files import require_columns
-from distrec.data.sources import id_columns, target_columns
-from distrec.data.survey import Survey
+from distrec.config.schema import id_columns, target_columns
 from distrec.errors import InputError
-from distrec.evaluation.verdict import judge
-from distrec.inference.bundle import load
-from distrec.inference.trained import TrainedModel
+from distrec.evaluation.significance import paired_test
+from distrec.inference.model import TrainedModel
+from distrec.parallel import map_in_threads
+from distrec.prepare.scan import InputScan
 from distrec.progress import show_progress
-from distrec.threads import map_in_threads
-from distrec.workflows.compare_rankings import sum_rankings
-from distrec.workflows.compare_rows import sum_rows
-from distrec.workflows.evaluate import has_learnt, refuse_exclusions
+from distrec.readers.files import require_columns
+from distrec.readers.formats import Dialect
+from distrec.tasks.base import task_of
+from distrec.workflows.evaluate import refuse_exclusions, was_trained_on
 from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.load import load
 from distrec.workflows.predict import files_to_score, hidden_in
 from distrec.workflows.recommend import Paths, files_with
 
@@ -56,8 +56,8 @@ def compare(
     _check_comparable(config, other)
     refuse_exclusions(config, exclude)
     dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
-    for model, rival in ((models[1], config), (models[0], other)):
-        own = [name for name in absent if name in model.config.features or name not in rival.features]
+    for model, contender in ((models[1], config), (models[0], other)):
+        own = [name for name in absent if name in model.config.features or name not in contender.features]
         files = files_to_score(model, data, own, dialect)
     files = hidden_in(files, absent)  # Also those that only the other run has.
     require_columns(files, target_columns(config))
@@ -66,27 +66,29 @@ def compare(
             progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
         # A config that names both runs' columns, only for reading them.
         context = Context(features=other.features | config.context.features)
-        survey = Survey(
-            config.model_copy(update={"context": context}), {"test": files}, folder, map_in_threads, progress
+        scan = InputScan(
+            config.model_copy(update={"context": context}),
+            {"test": files},
+            PreparedPaths(folder),
+            map_in_threads,
+            progress,
         )
-        surveys = [_unlearnt_rows(model, survey, f"{folder}/{place}") for place, model in enumerate(models)]
-        if config.task == "ranking":
-            seen = files_with(config, exclude, id_columns(config), dialect)
-            return judge(sum_rankings(models, surveys, seen), tolerance)
-        return judge(sum_rows(models, survey), tolerance)
+        scans = [_unlearnt_rows(model, scan, f"{folder}/{place}") for place, model in enumerate(models)]
+        seen = files_with(config, exclude, id_columns(config), dialect)
+        return paired_test(task_of(config).compare(models, scan, scans, seen), tolerance)
 
 
-def _unlearnt_rows(model: TrainedModel, survey: Survey, folder: str) -> Survey:
+def _unlearnt_rows(model: TrainedModel, scan: InputScan, folder: str) -> InputScan:
     """The surveyed rows, with the features of one of the runs."""
-    survey = replace(
-        survey, config=model.config.model_copy(update={"data": survey.config.data}), folder=folder
+    scan = replace(
+        scan, config=model.config.model_copy(update={"data": scan.config.data}), folder=PreparedPaths(folder)
     )
-    if has_learnt(model, survey):
+    if was_trained_on(model, scan):
         raise InputError(
             f"These rows repeat those of the data.train of {model.folder}, and would flatter it. "
             "Give rows that neither run was trained on."
         )
-    return survey
+    return scan
 
 
 def _check_comparable(config: Config, other: Config) -> None:

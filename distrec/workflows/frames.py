@@ -10,16 +10,15 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_hexdigest
 
 from distrec import storage
+from distrec.artifacts.paths import RunPaths
 from distrec.config import Config, ConfigSource, load_config
-from distrec.data.reading import BATCH_ROWS
-from distrec.data.sources import input_columns, target_columns, time_columns
+from distrec.config.schema import input_columns, target_columns, time_columns
 from distrec.errors import InputError
-from distrec.inference.tables import whole_table
+from distrec.inference.inputs import whole_table
+from distrec.readers.chunks import BATCH_ROWS
 
 Rows: TypeAlias = Any
 """A path, an Arrow table, a data frame, or a list of dicts."""
-INPUTS, INPUT_FILES = "_inputs", r"\w+\.\w+-[0-9a-f]{16}\.parquet"
-"""Where a run keeps those of its config, so that every worker can read them, and its config runs again."""
 _KEYS = {"data": ("train", "valid", "test"), "user": ("table", "vectors"), "item": ("table", "vectors")}
 
 Arguments = ParamSpec("Arguments")
@@ -51,6 +50,7 @@ def taking_rows(*names: str) -> Callable[[Callable[Arguments, Result]], Callable
 def load_with_rows(source: ConfigSource, overrides: Iterable[str], elsewhere: str | None = None) -> Config:
     """Rows in a mapping go to the run's folder or, unless it has them already, `elsewhere` if that is given.
 
+    In the run's folder, every worker can read them, and the saved config runs again.
     A file is named by its content, so the same rows make the same run, which is then done or resumed.
     """
     if not isinstance(source, Mapping):
@@ -62,7 +62,7 @@ def load_with_rows(source: ConfigSource, overrides: Iterable[str], elsewhere: st
     def store(rows: Rows, key: str) -> str:
         content = _as_parquet(rows, key, needed)
         name = f"{key}-{xxh3_64_hexdigest(content)}.parquet"
-        if storage.exists(path := f"{config.output}/{INPUTS}/{name}"):
+        if storage.exists(path := RunPaths(config.output).inputs.entry(name)):
             return path
         return _write(f"{elsewhere}/{name}" if elsewhere else path, content)
 

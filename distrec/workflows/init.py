@@ -1,9 +1,9 @@
 """From unknown files to the text of a config."""
 
 from distrec.config import load_config
-from distrec.data.dialect import Dialect
 from distrec.errors import InputError
-from distrec.inspection.drafting import Drafter
+from distrec.inspection.init.drafting import Drafter
+from distrec.readers.formats import Dialect
 from distrec.workflows.frames import Rows, taking_rows
 
 

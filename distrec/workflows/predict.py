@@ -9,14 +9,12 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
-from distrec.data.dialect import Dialect
-from distrec.data.files import File, find_files, require_columns
-from distrec.data.reading import read_file
-from distrec.data.sources import id_columns, input_columns, target_columns
+from distrec.config.schema import id_columns, input_columns, target_columns
 from distrec.errors import InputError
 from distrec.features.columns import naming
-from distrec.inference.bundle import load
-from distrec.inference.score_files import (
+from distrec.inference.inputs import hiding
+from distrec.inference.model import TrainedModel, score_in_threads
+from distrec.inference.outputs import (
     SCORE,
     as_written,
     check_replaceable,
@@ -26,17 +24,18 @@ from distrec.inference.score_files import (
     write_part,
     writing_parts,
 )
-from distrec.inference.tables import hiding
-from distrec.inference.threads import score_in_threads
-from distrec.inference.trained import TrainedModel
 from distrec.progress import Progress, show_progress
-from distrec.runtime.choice import check_output_outlives_job, start_tasks
+from distrec.readers.chunks import read_file
+from distrec.readers.files import File, find_files, require_columns
+from distrec.readers.formats import Dialect
+from distrec.runtime.start import check_output_outlives_job, start_tasks
 from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.load import load
 
-MOST_FEATURES_NAMED = 5
-ROWS_PER_TASK, MOST_TASKS = 1 << 18, 10_000
+MAX_FEATURES_NAMED = 5
+ROWS_PER_TASK, MAX_TASKS = 1 << 18, 10_000
 
-Stretch = tuple[File, list[int] | None]
+FileSlice = tuple[File, list[int] | None]
 """Some of a file's row groups, or all of it."""
 Scored = tuple[pa.Table, dict[str, int]]
 """Rows with their scores, and how often each ID or feature was new or missing."""
@@ -107,11 +106,11 @@ def hidden_in(files: list[File], names: Collection[str]) -> list[File]:
     """A column of nulls wins over a side table. A partition with no value is such a column."""
 
     def without(file: File) -> File:
-        paths = {name: path for name, path in file.implied.paths.items() if name not in names}
+        paths = {name: path for name, path in file.virtual.paths.items() if name not in names}
         return replace(
             file,
             columns=tuple(name for name in file.columns if name not in names),
-            implied=replace(file.implied, paths=paths),
+            virtual=replace(file.virtual, paths=paths),
             partitions=file.partitions | dict.fromkeys(names),
         )
 
@@ -128,13 +127,13 @@ def _files_with_inputs(
     return files
 
 
-def _shared_out(files: list[File]) -> Iterator[list[Stretch]]:
+def _shared_out(files: list[File]) -> Iterator[list[FileSlice]]:
     """The work of each task. A text file cannot be divided."""
-    task: list[Stretch] = []
+    task: list[FileSlice] = []
     rows, total = 0, sum(sum(file.row_groups) for file in files)
     for file in files:
         for index, size in enumerate(file.row_groups if file.parquet else [ROWS_PER_TASK]):
-            if rows >= max(ROWS_PER_TASK, total // MOST_TASKS):
+            if rows >= max(ROWS_PER_TASK, total // MAX_TASKS):
                 yield task
                 task, rows = [], 0
             if task and task[-1][0] is file:  # Row groups that are read together are fetched ahead.
@@ -146,12 +145,12 @@ def _shared_out(files: list[File]) -> Iterator[list[Stretch]]:
 
 
 def _score(
-    model: TrainedModel, schema: pa.Schema, absent: Collection[str], stretches: list[Stretch]
+    model: TrainedModel, schema: pa.Schema, absent: Collection[str], slices: list[FileSlice]
 ) -> Iterator[Scored]:
     passed = schema.names[:-1]
     columns = [name for name in input_columns(model.config) if name not in absent] + passed
     batches = (
-        (file, rows) for file, groups in stretches for rows in read_file(file, columns, model.config, groups)
+        (file, rows) for file, groups in slices for rows in read_file(file, columns, model.config, groups)
     )
 
     def score(batch: tuple[File, pa.Table]) -> Scored:
@@ -165,16 +164,16 @@ def _score(
 
 
 def _score_all(
-    model: TrainedModel, schema: pa.Schema, absent: Collection[str], stretches: list[Stretch]
+    model: TrainedModel, schema: pa.Schema, absent: Collection[str], slices: list[FileSlice]
 ) -> list[Scored]:
-    return list(_score(model, schema, absent, stretches))
+    return list(_score(model, schema, absent, slices))
 
 
 def _score_into(
-    model: TrainedModel, schema: pa.Schema, absent: Collection[str], task: tuple[list[Stretch], str]
+    model: TrainedModel, schema: pa.Schema, absent: Collection[str], task: tuple[list[FileSlice], str]
 ) -> "_Tally":
-    (stretches, path), tally = task, _Tally(Progress())
-    write_part(path, schema, tally.counting(_score(model, schema, absent, stretches)))
+    (slices, path), tally = task, _Tally(Progress())
+    write_part(path, schema, tally.counting(_score(model, schema, absent, slices)))
     return tally
 
 
@@ -196,6 +195,6 @@ class _Tally:
 
     def summary(self, config: Config) -> str:
         worst = [name for name, count in self.unknown.most_common() if count and name in config.features]
-        named = id_columns(config) + worst[:MOST_FEATURES_NAMED]
+        named = id_columns(config) + worst[:MAX_FEATURES_NAMED]
         shares = ", ".join(f"{name} {self.unknown[name] / max(self.rows, 1):.1%}" for name in named)
         return f"Scored {self.rows:,} rows." + (f" New or missing: {shares}." if shares else "")

@@ -1,4 +1,4 @@
-"""Each user's top items, as Parquet."""
+"""Each user's top items as Parquet, or the vectors from which an index can find them."""
 
 import os
 from collections import Counter
@@ -8,22 +8,31 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
-from distrec.data.dialect import Dialect
-from distrec.data.files import File, find_files, require_columns
-from distrec.data.reading import read_file
-from distrec.data.sources import id_columns, target_columns, time_columns
+from distrec.config.schema import id_columns, target_columns, time_columns
+from distrec.errors import InputError
 from distrec.features.columns import naming, plain_values
-from distrec.inference.bundle import load
-from distrec.inference.recommender import RANK, Recommender, require_both_ids
-from distrec.inference.request import Request
-from distrec.inference.score_files import SCORE, check_replaceable, passed_schema, write_output
-from distrec.inference.tables import described_by
-from distrec.inference.trained import TrainedModel
+from distrec.inference.inputs import described_by
+from distrec.inference.model import TrainedModel
+from distrec.inference.outputs import (
+    SCORE,
+    check_replaceable,
+    passed_schema,
+    refuse_other_formats,
+    write_output,
+)
+from distrec.inference.recommender import RANK, Recommender, Request, require_both_ids
+from distrec.prepare.pretrained import VECTOR_COLUMN
 from distrec.progress import Progress, show_progress
-from distrec.runtime.choice import check_output_outlives_job, start_tasks
+from distrec.readers.chunks import read_files
+from distrec.readers.files import File, find_files, require_columns
+from distrec.readers.formats import Dialect
+from distrec.runtime.start import check_output_outlives_job, start_tasks
 from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.load import load
 
 Paths = Rows | Sequence[Rows]
+
+ROWS_AT_ONCE = 1 << 16
 
 
 @taking_rows("users", "exclude", "history", "items")
@@ -61,8 +70,10 @@ def recommend(
     request = Request.of(
         config,
         k,
-        rows_of(config, files["exclude"], id_columns(config)),
-        rows_of(config, files["history"], id_columns(config) + target_columns(config) + time_columns(config)),
+        read_files(config, files["exclude"], id_columns(config)),
+        read_files(
+            config, files["history"], id_columns(config) + target_columns(config) + time_columns(config)
+        ),
         _entity_rows(model, "item", files["item"], ids[1]) if files["item"] else None,
     )
     recommender = Recommender(model, request)
@@ -87,10 +98,6 @@ def files_with(
     return files
 
 
-def rows_of(config: Config, files: list[File], columns: list[str]) -> Iterator[pa.Table]:
-    return (rows for file in files for rows in read_file(file, columns, config))
-
-
 def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:
     """IDs go out as they came in. A text file has no types, so its IDs take the model's if that is text."""
     stored = model.catalogues[side].rows.schema.field(0)
@@ -105,7 +112,7 @@ def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:
 def _entity_rows(model: TrainedModel, side: str, files: list[File], id_field: pa.Field) -> Iterator[pa.Table]:
     if not files:
         yield model.catalogues[side].rows.select([0])
-    for rows in rows_of(model.config, files, described_by(model.config, side)):
+    for rows in read_files(model.config, files, described_by(model.config, side)):
         with naming(f"The ID {id_field.name!r} differs in type between files, and"):
             ids = plain_values(rows[id_field.name]).cast(id_field.type)
         yield rows.set_column(rows.schema.get_field_index(id_field.name), id_field, ids)
@@ -124,3 +131,24 @@ def _counted(tables: Iterable[pa.Table], progress: Progress) -> Iterator[pa.Tabl
     for table in tables:
         yield table
         progress.reached(done := done + table.num_rows)
+
+
+def export_vectors(run: storage.PathLike, output: storage.PathLike) -> None:
+    """Write users.parquet and items.parquet into a folder. A score is the dot product of two vectors."""
+    model, folder = load(run), storage.absolute(output)
+    vectors_by_side = model.factors
+    refuse_other_formats(folder)
+    if storage.is_file(folder):
+        raise InputError(f"{folder} is a file. Give a folder.")
+    if VECTOR_COLUMN in id_columns(model.config):
+        raise InputError(f"An ID column is named {VECTOR_COLUMN!r}, which is what the vectors are called.")
+    targets = {side: f"{folder}/{side}s.parquet" for side in model.catalogues}
+    for target in targets.values():
+        check_replaceable(target, [])
+    for side, target in targets.items():
+        ids, factors = model.catalogues[side].rows.select([0]), vectors_by_side[side]
+        vectors = pa.FixedSizeListArray.from_arrays(factors.reshape(-1), factors.shape[1])
+        table = ids.append_column(VECTOR_COLUMN, vectors)
+        write_output(
+            target, table.schema, (table.slice(at, ROWS_AT_ONCE) for at in range(0, len(ids), ROWS_AT_ONCE))
+        )

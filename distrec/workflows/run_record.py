@@ -7,21 +7,18 @@ from fnmatch import fnmatch
 from typing import Any, Self
 
 from distrec import storage
-from distrec.config import Config, flattened, stored_config
-from distrec.data.files import File, reading
-from distrec.data.prepared import PREPARED_VERSION, Size
-from distrec.data.sources import Sources
-from distrec.data.tasks import TaskMap
+from distrec.artifacts.paths import PREPARED_VERSION, JobPaths, RunPaths
+from distrec.config import Config, Key, flattened, stored_config
+from distrec.config.section import is_under
 from distrec.hashing import seed_of
-from distrec.training.defaults import resolve
+from distrec.parallel import MapFn
+from distrec.prepare.sources import Sources
+from distrec.readers.files import File, reading
+from distrec.shards.prepared import Size
+from distrec.tasks.settings import resolve
 
-RECORD = "run.json"
 MARK: dict[str, Any] = {"written_by": "distrec"}
-SHAPING = ("task", "data", "user", "item", "context", "crosses")
-# Settings that do not change the model. A run may also be moved.
-_INCIDENTAL = ("output", "train.checkpoint_every", "train.mlflow", "train.accept_drift")
-_FREE_ON_RESUMING = ("cluster", "train.device", "tune.parallel")
-_FREE_AFTER_DIVERGING = ("train.learning_rate", "train.table_learning_rate")
+_SHAPING_IN_FORMAT_1 = ("task", "data", "user", "item", "context", "crosses")
 
 
 class Inputs:
@@ -37,23 +34,23 @@ class Inputs:
         self.stamps = digest([(file.path, file.stamp) for file in sources.files])
         self._contents = ""
 
-    def contents(self, task_map: TaskMap | None = None) -> str:
+    def contents(self, map_fn: MapFn | None = None) -> str:
         """On S3, a file's version follows from its content already."""
         if not self._contents:
             sizes = {file.path: file.size for file in self.sources.files if storage.is_local(file.path)}
             with reading("the data files"):
-                self._contents = digest([it.digests for it in storage.checksums_of(sizes, task_map)])
+                self._contents = digest([it.digests for it in storage.checksums_of(sizes, map_fn)])
         return self._contents
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     saved: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: str) -> Self | None:
+    def read(cls, folder: RunPaths | JobPaths) -> Self | None:
         with suppress(ValueError, FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            saved = storage.read_json(f"{folder}/{RECORD}")
+            saved = storage.read_json(folder.record)
             if isinstance(saved, dict) and MARK.items() <= saved.items():
                 return cls(saved)
         return None
@@ -64,8 +61,8 @@ class Record:
         prepared = {"shards": shards, "prepared_version": PREPARED_VERSION, "size": size}
         return cls(MARK | files | prepared | {"config": resolved.model_dump(), "diverged": False})
 
-    def write(self, folder: str) -> None:
-        storage.write_json(f"{folder}/{RECORD}", self.saved)
+    def write(self, folder: RunPaths | JobPaths) -> None:
+        storage.write_json(folder.record, self.saved)
 
     def updated(self, **changes: Any) -> Self:
         return type(self)(self.saved | changes)
@@ -110,19 +107,25 @@ class Record:
         if not self.is_format_1:
             return self.saved["shards"]
         config = self.saved["config"]
-        shaping = {key: value for key, value in config.items() if key in SHAPING}
+        shaping = {key: value for key, value in config.items() if key in _SHAPING_IN_FORMAT_1}
         more = config["model"]["track_records"], config["train"]["forget_after"]
         return digest(1, self._format_1_versions(sources), shaping, *more)
 
     def change(self, config: Config, given: Config | None, inputs: Inputs, finished: bool) -> str | None:
         """How a run differs from this one. A key that is newer than the record counts only if it is given."""
-        ignored = (*_INCIDENTAL, *(() if finished else _FREE_ON_RESUMING))
-        ignored += _FREE_AFTER_DIVERGING if self.saved["diverged"] else ()
-        before, now = flattened(self.config.model_dump()), flattened(self.resolve(config).model_dump())
+        flags = Key.INCIDENTAL if finished else Key.INCIDENTAL | Key.FREE_ON_RESUMING
+        ignored = Config.keys_with(flags | Key.FREE_AFTER_DIVERGING if self.saved["diverged"] else flags)
+        stored, resolved = self.config, self.resolve(config)
+        # Format 1 lists every model's keys.
+        foreign = set(stored.model.model_extra or ()) - set(resolved.model.model_extra or ())
+        before, now = (
+            flattened(stored.model_dump(exclude={"model": foreign})),
+            flattened(resolved.model_dump()),
+        )
         asked = flattened(given.model_dump(exclude_unset=True)) if given else {}
         newer = before.keys() - flattened(self.saved["config"]).keys() - asked.keys()
         for key in now | before:
-            if before.get(key) != now.get(key) and not key.startswith(ignored) and key not in newer:
+            if before.get(key) != now.get(key) and not is_under(key, ignored) and key not in newer:
                 return f"its {key} is {before.get(key)}, not {now.get(key)}"
         return None if self._is_of(inputs) else "the data files have changed since"
 

@@ -6,24 +6,22 @@ from functools import partial
 from typing import Any
 
 from distrec import storage
+from distrec.artifacts.paths import RunPaths
 from distrec.config import Cluster, Config, ConfigSource, Tune, to_yaml, with_settings
-from distrec.data.prepare import prepare
-from distrec.data.prepared import open_prepared
-from distrec.data.sources import Sources, find_sources
 from distrec.errors import InputError
+from distrec.parallel import map_in_threads
+from distrec.prepare.sources import Sources, find_sources
 from distrec.progress import Progress
-from distrec.threads import map_in_threads
-from distrec.training.checkpoints import TRIALS
-from distrec.training.continuing import continuing
-from distrec.training.defaults import resolve, with_model_defaults
-from distrec.training.job import Job
-from distrec.training.memory_plan import MemoryPlan
+from distrec.shards.prepared import open_prepared
+from distrec.tasks.pipeline import plan_memory, prepare
+from distrec.tasks.settings import resolve, with_model_defaults, with_parent_settings
+from distrec.training.checkpoints import Job
 from distrec.tuning import report
-from distrec.tuning.ledger import Ledger, Trial, trial_folder
 from distrec.tuning.space import check_space
+from distrec.tuning.trials import Trial, TrialStore
 from distrec.workflows.frames import load_with_rows
 from distrec.workflows.run_folder import shaping_digest
-from distrec.workflows.train import Choice, carry_out
+from distrec.workflows.train import ChosenJob, run_training
 
 
 def tune(
@@ -32,23 +30,23 @@ def tune(
     """Search settings on validation rows. Returns the winner's metrics, with the sweep's under `tune`."""
     given = load_with_rows(config, overrides)
     given = given if given.tune else given.model_copy(update={"tune": Tune()})
-    given = continuing(given)
+    given = with_parent_settings(given)
     check_space(given)
     if given.data.valid == "none":
         raise InputError("A sweep is judged on validation rows, but data.valid is `none`.")
-    return carry_out(given, overwrite, quiet, partial(_search, given))
+    return run_training(given, overwrite, quiet, partial(_search, given))
 
 
-def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> Choice:
+def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> ChosenJob:
     from distrec.runtime.ray_tune import run_trials
 
     if not base.prepared.learns:
         raise InputError("A sweep needs rows to learn from, and the warm start has learnt all of these.")
     if not base.prepared.rows("valid"):
         raise InputError("A sweep is judged on validation rows, and there are none.")
-    ledger, objective = Ledger(base.config, base.folder, base.claim), report.OBJECTIVES[given.task]
+    store, objective = TrialStore(base.config, base.folder, base.lease), report.OBJECTIVES[given.task]
     job_of = partial(_job_of, given, base, sources)
-    began, earlier = time.perf_counter(), sum(trial.seconds for trial in ledger.trials)
+    began, earlier = time.perf_counter(), sum(trial.seconds for trial in store.trials)
 
     def on_end(trial: Trial) -> None:
         settings = (
@@ -58,44 +56,43 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
         progress.note(
             f"Trial {trial.number} {trial.status} after {len(trial.figures)} epochs: {outcome} ({settings})"
         )
-        progress.reached(sum(it.status != "running" for it in ledger.trials))
+        progress.reached(sum(it.status != "running" for it in store.trials))
 
-    progress.note(str(MemoryPlan.of(base.config, base.prepared)))
-    progress.note(
-        f"Searching {', '.join(ledger.space)} in {ledger.left} {'more ' * bool(ledger.trials)}trials."
-    )
-    progress.stage("Trials", len(ledger.trials) + ledger.left)
-    at_once = run_trials(base, ledger, job_of, on_end) if ledger.left else 1
-    if not (best := ledger.best):
-        error = ledger.trials[0].error
-        base.claim.confirm()
-        storage.remove(f"{base.folder}/{TRIALS}")
+    progress.note(str(plan_memory(base.config, base.prepared)))
+    progress.note(f"Searching {', '.join(store.space)} in {store.left} {'more ' * bool(store.trials)}trials.")
+    progress.stage("Trials", len(store.trials) + store.left)
+    at_once = run_trials(base, store, job_of, on_end) if store.left else 1
+    if not (best := store.best):
+        error = store.trials[0].error
+        base.lease.confirm()
+        storage.remove(base.folder.trials)
         raise InputError(f"No trial ran to its end. With the config as given: {error}")
 
     job, seconds = replace(job_of(best.number, best.settings), trial=False), time.perf_counter() - began
-    trained = sum(trial.seconds for trial in ledger.trials) - earlier
+    trained = sum(trial.seconds for trial in store.trials) - earlier
     progress.note(
         f"Trial {best.number} wins, with a valid {objective} of {report.shown(best.figures[-1]):.4f}."
     )
-    summary = {"trials": len(ledger.trials), "best_trial": best.number, "settings": best.settings}
+    summary = {"trials": len(store.trials), "best_trial": best.number, "settings": best.settings}
     summary |= {"objective": objective, "figure": report.shown(best.figures[-1])}
     summary |= {"seconds": seconds, "training_share": trained / (seconds * at_once)}
+    run = RunPaths(given.output)
     files = {
-        "best.yaml": to_yaml(job.config.model_copy(update={"output": f"{given.output}/best"})).encode(),
-        "trials.csv": report.table(ledger, objective),
-        "trials.png": report.plot(ledger, objective),
+        run.best_config: to_yaml(job.config.model_copy(update={"output": run.best_run})).encode(),
+        run.trials_table: report.table(store, objective),
+        run.trials_plot: report.plot(store, objective),
     }
     if job.config.train.device == "cuda" and not job.config.cluster:  # This node may have no GPU.
         job = replace(job, config=job.config.model_copy(update={"cluster": Cluster(gpu=True)}))
-    return Choice(job, {"tune": summary}, files)
+    return ChosenJob(job, {"tune": summary}, files)
 
 
 def _job_of(given: Config, base: Job, sources: Sources, number: int, settings: dict[str, Any]) -> Job:
     """A trial whose settings shape the data prepares it again, in its own folder."""
-    folder = trial_folder(base.folder, number)
+    folder = base.folder.trial(number)
     config, prepared = with_model_defaults(with_settings(given, {**settings, "tune": None})), base.prepared
     if shaping_digest(config, sources) != shaping_digest(base.config, sources):
         # The log's files are those that the sweep began with, whatever has arrived since.
-        own, sources = f"{folder}/prepared", replace(find_sources(config), parts=sources.parts)
+        own, sources = folder.prepared, replace(find_sources(config), parts=sources.parts)
         prepared = open_prepared(own) or prepare(config, sources, own, map_in_threads, Progress())
-    return Job(resolve(config, prepared.size), prepared, folder, base.claim, trial=True)
+    return Job(resolve(config, prepared.size), prepared, folder, base.lease, trial=True)

@@ -13,15 +13,15 @@ import pyarrow.parquet as pq
 from logs import OTHER_KINDS, make_rows, prepared_for, settings_for
 
 import distrec
+from distrec.artifacts.paths import BUNDLE_VERSION, JobPaths
+from distrec.distributed import Workers
 from distrec.errors import Stopped
-from distrec.inference.bundle import FORMAT_VERSION
 from distrec.models import MODELS
-from distrec.models.ranking import RANKERS
+from distrec.parallel import map_in_threads
 from distrec.progress import Progress
-from distrec.threads import map_in_threads
-from distrec.training.fit import fit
-from distrec.training.job import Job
-from distrec.workers import Workers
+from distrec.tasks.pipeline import fit
+from distrec.tasks.ranking.models import RANKERS
+from distrec.training.checkpoints import Job
 
 SMALL = (
     *OTHER_KINDS,
@@ -47,7 +47,7 @@ class StoppingInEpochTwo(Progress):
 
 def job_of(folder, name):
     config, prepared = prepared_for(settings_for(folder), *CASES[name], f"output={folder}/scratch")
-    return Job(config, prepared, f"{folder}/{name}-checkpoints")
+    return Job(config, prepared, JobPaths(f"{folder}/{name}-checkpoints"))
 
 
 def write(folder):
@@ -68,5 +68,5 @@ def write(folder):
 if __name__ == "__main__":
     (folder := Path("/tmp/released")).mkdir()
     write(folder)
-    shutil.make_archive(str(Path(__file__).with_name(f"format-{FORMAT_VERSION}")), "xztar", folder)
+    shutil.make_archive(str(Path(__file__).with_name(f"format-{BUNDLE_VERSION}")), "xztar", folder)
     shutil.rmtree(folder)

@@ -11,11 +11,11 @@ from torch import nn
 from distrec.embeddings.tables import INITIAL_DEVIATION
 from distrec.features.layout import UNKNOWN, Field
 from distrec.models.blocks.batch import Batch
-from distrec.models.blocks.direct import Direct, LargeField, VectorField
+from distrec.models.blocks.field_embeddings import FieldEmbedding, LargeField, VectorField
 from distrec.models.blocks.pooling import sum_pool
 from distrec.models.blocks.precision import in_bfloat16, lowered
 
-MOST_ROWS_PER_SLOT = 256
+MAX_ROWS_PER_SLOT = 256
 
 
 class Fields(nn.Module):
@@ -104,14 +104,14 @@ class Lookup:
     source: Fields
     rows: torch.Tensor
     counted: torch.Tensor
-    direct: dict[int, Direct]
+    direct: dict[int, FieldEmbedding]
     """By the field's place in `source.fields`."""
     found: dict[Callable, torch.Tensor]
 
     def pool(self, table: torch.Tensor) -> torch.Tensor:
         """The sum of the batch's rows in any table that is laid out as the replicated one is."""
         dense = (
-            len(table) <= MOST_ROWS_PER_SLOT * self.rows.shape[1]
+            len(table) <= MAX_ROWS_PER_SLOT * self.rows.shape[1]
             and table.is_cuda
             and in_bfloat16(table.device)
         )

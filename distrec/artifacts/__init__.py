@@ -1,0 +1,1 @@
+"""What a run stores: the only owner of its paths and format versions."""

@@ -1,1 +1,0 @@
-"""From users' files to prepared shards, and from those to batches."""

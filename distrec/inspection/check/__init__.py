@@ -1,0 +1,1 @@
+"""`distrec check`: a dry run of preparing, on a sample of the files."""

@@ -1,0 +1,1 @@
+"""`distrec init`: drafting a config from a sample of unknown files."""

@@ -1,0 +1,72 @@
+"""Fields whose vectors are worked out row by row, because no small table holds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from distrec.embeddings.tables import INITIAL_DEVIATION, TableSpec
+from distrec.features.layout import UNKNOWN, Field
+from distrec.models.blocks.batch import Batch
+from distrec.models.blocks.pooling import sum_pool
+from distrec.models.blocks.precision import lowered
+
+
+@dataclass(frozen=True)
+class FieldEmbedding:
+    """One field of a batch. All is zero in the rows where its value is Unknown."""
+
+    vector: torch.Tensor
+    """[B, dim]"""
+    weigh: Callable[[], torch.Tensor]
+    members: Callable[[], torch.Tensor] | None = None
+    """For a set, whose members are each a term of a bi-interaction: the sum of their squares."""
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """[B]"""
+        return self.weigh()
+
+
+class LargeField(nn.Module):
+    """Asks for a large table, and reads the rows fetched from it. It has no parameters of its own."""
+
+    def __init__(self, field: Field, dim: int) -> None:
+        super().__init__()
+        self.spec = TableSpec(field, dim)
+
+    def forward(self, batch: Batch) -> FieldEmbedding:
+        field, dim = self.spec.field, self.spec.dim
+        fetched, shown = batch.fetched[field.name], (batch.codes[:, field.slots] > UNKNOWN).float()
+        if field.kind == "sequence":
+            # The latest event is first, and counts most. The sum's size is the same at any length.
+            shown = shown * torch.arange(1, field.width + 1, device=shown.device).rsqrt()
+            shown = shown / shown.norm(dim=1, keepdim=True).clamp(min=1)
+        shown, places = _explained(shown, field, batch), fetched.places
+        rows = fetched.rows * shown if places is None else sum_pool(fetched.rows, places, shown)
+        vector, weight, _ = rows.split([dim, 1, self.spec.width - dim - 1], dim=1)
+        found = FieldEmbedding(lowered(vector), lambda: weight[:, 0] * self.spec.weight_unit)
+        if places is None or field.kind == "sequence":
+            return found
+        return replace(
+            found, members=lambda: lowered(sum_pool(fetched.rows[:, :dim].square(), places, shown))
+        )
+
+
+class VectorField(nn.Module):
+    """Projects a feature that is a vector already, such as an image's embedding."""
+
+    def __init__(self, field: Field, dim: int) -> None:
+        super().__init__()
+        self.field, self.dim = field, dim
+        self.projection = nn.Parameter(torch.randn(field.width - 1, dim + 1) * INITIAL_DEVIATION)
+
+    def forward(self, batch: Batch) -> FieldEmbedding:
+        numbers = batch.codes[:, self.field.slots][:, 1:].view(torch.float32)
+        numbers, projection = _explained(numbers, self.field, batch).contiguous(), self.projection
+        return FieldEmbedding(numbers @ projection[:, : self.dim], lambda: numbers @ projection[:, self.dim])
+
+
+def _explained(values: torch.Tensor, field: Field, batch: Batch) -> torch.Tensor:
+    return values if batch.presence is None else values * batch.presence[:, field.index, None]

@@ -1,0 +1,222 @@
+"""The last passes: encode the rows, and shuffle them into shards."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distrec import storage
+from distrec.artifacts.paths import Folder, HandoverPaths, PreparedPaths
+from distrec.config.schema import id_columns, input_columns, target_columns
+from distrec.features.encoder import Encoder
+from distrec.features.labels import LabelStats
+from distrec.features.layout import UNKNOWN
+from distrec.features.lists import count_codes
+from distrec.features.values import Values
+from distrec.hashing import random_shares
+from distrec.prepare.scan import InputScan, PartChunk
+from distrec.prepare.split import LEARNT_SOURCES, Split
+from distrec.prepare.target_encoding import FoldSums, KeyedSums
+from distrec.readers.chunks import map_chunk
+from distrec.readers.targets import read_labels, read_times, read_weights
+from distrec.shards.rows import TAIL, Block, EncodedRows, ShardPlan, random_keys_of, spill_rows, write_shard
+from distrec.shards.spills import SPILL_BYTES, Spill, read_spills, shards_together
+
+EARLIER_TEST = "earlier-test"
+
+
+@dataclass(frozen=True)
+class Written:
+    parts: dict[str, list[Block]]
+    labels: LabelStats
+    occurrences: dict[int, np.ndarray]
+    """For each large field, how many training rows use each row of its table."""
+    unknown_shares: dict[str, float]
+    """By field, in the held-out rows."""
+
+
+def write_shards(
+    scan: InputScan,
+    encoder: Encoder,
+    fold_sums: FoldSums | None = None,
+    handover: HandoverPaths | None = None,
+    parent: Encoder | None = None,
+) -> Written:
+    """With `handover`, the rows that are cut from the training files are also kept there, as values.
+
+    With a warm start's `parent` encoder, the test rows are also written as that encodes them.
+    """
+    width, layout = encoder.layout.width + TAIL, encoder.layout
+    rows = scan.rows | dict.fromkeys(scan.split.lowest_ranks, scan.cut_rows) | {"train": scan.learnt_rows}
+    plans = {part: ShardPlan.plan(count, width, by_user=part != "train") for part, count in rows.items()}
+    if parent and "test" in rows:
+        plans[EARLIER_TEST] = ShardPlan.plan(rows["test"], parent.layout.width + TAIL, by_user=True)
+    spills: dict[str, list[Spill]] = defaultdict(list)
+    occurrences = {field.index: np.zeros(field.size) for field in layout.fields if field.large}
+    labels, unknown = LabelStats(), Counter[str]()
+    files = scan.files.get("train", [])
+    logged = [name for name in scan.config.features if any(file.has(name) for file in files)]
+    task = _Encoding(encoder, fold_sums, scan.split, plans, scan.scratch, handover, logged, parent)
+    for encoded in scan.run("Encoding", task, scan.chunks):
+        labels += encoded.labels
+        unknown.update(encoded.unknown)
+        for part, spill in encoded.spills:
+            spills[part].append(spill)
+        for index, counts in encoded.occurrences.items():
+            counts.add_to(occurrences[index][:, None])
+
+    shards = [
+        (part, some)
+        for part in spills
+        for some in shards_together(spills[part], plans[part].shards, scan.cpus)
+    ]
+    shuffle = partial(_write_shards, scan.folder, dict(spills), plans)
+    parts: dict[str, list[Block]] = {part: [] for part in spills}
+    for (part, _), blocks in zip(shards, scan.run("Shuffling", shuffle, shards), strict=True):
+        parts[part] += blocks
+    held_out = sum(block.rows for part in ("valid", "test") for block in parts.get(part, []))
+    return Written(parts, labels, occurrences, {name: it / held_out for name, it in unknown.items()})
+
+
+@dataclass
+class _Encoded:
+    """What one task has done. Lists of it grow batch by batch."""
+
+    spills: list[tuple[str, Spill]] = field(default_factory=list)
+    """Each with the part that its rows belong to."""
+    labels: LabelStats = field(default_factory=LabelStats)
+    occurrences: dict[int, KeyedSums] = field(default_factory=dict)
+    """By a large field's index: how many training rows use each row of its table."""
+    unknown: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    """Encodes a piece's rows, and spills them in the order of the shards that they go to."""
+
+    encoder: Encoder
+    fold_sums: FoldSums | None
+    split: Split
+    plans: dict[str, ShardPlan]
+    scratch: Folder
+    handover: HandoverPaths | None
+    logged: list[str]
+    """The features that are columns of the training files."""
+    parent: Encoder | None
+
+    def __call__(self, item: PartChunk) -> _Encoded:
+        source, chunk = item
+        config, result = self.encoder.config, _Encoded()
+        waiting: dict[str, list[EncodedRows]] = {}
+        held_out: list[pa.Table] = []
+
+        def spill(part: str) -> None:
+            name = f"{chunk.first_row:015}-{len(result.spills):06}"
+            records = waiting.pop(part)
+            result.spills.append(
+                (part, spill_rows(self.scratch.entry(f"{source}-{name}"), records, self.plans[part]))
+            )
+            if held_out and self.handover:
+                with storage.open_file(self.handover.held_out_file(name), "wb") as file:
+                    pq.write_table(
+                        pa.concat_tables(held_out), file, compression="lz4", write_statistics=False
+                    )
+                held_out.clear()
+
+        def encode(rows: pa.Table, numbers: np.ndarray) -> dict[str, EncodedRows]:
+            values, parts = self.encoder.read(rows), self.split.parts_from(source, rows, numbers)
+            if self.handover and source == "train" and not parts["train"].all():
+                held_out.append(self._as_values(rows, values).filter(~parts["train"]))
+            return self._records(source, rows, numbers, values, parts)
+
+        columns = input_columns(config) + target_columns(config) + self.split.columns_from(source)
+        for parts in map_chunk(encode, chunk, columns, config):
+            for part, records in parts.items():
+                self._count(part, records, result)
+                waiting.setdefault(part, []).append(records)
+                # One row group can be far larger than a task's share.
+                held = sum(batch.matrix.nbytes for batch in waiting[part])
+                if held > max(SPILL_BYTES, self.plans[part].shards << 18):
+                    spill(part)
+        for part in list(waiting):
+            spill(part)
+        for counts in result.occurrences.values():
+            counts.compact()
+        return result
+
+    def _records(
+        self,
+        source: str,
+        rows: pa.Table,
+        numbers: np.ndarray,
+        values: dict[str, Values],
+        parts: dict[str, np.ndarray],
+    ) -> dict[str, EncodedRows]:
+        config, learnt = self.encoder.config, source in LEARNT_SOURCES
+        training = parts.get("train", np.zeros(len(numbers), bool))
+        left_out = self.fold_sums.left_out(rows, values, training) if self.fold_sums and learnt else None
+        labels, weights = read_labels(config, rows), read_weights(config, rows)
+        # In held-out rows of a down-sampled log, each negative stands for those that were dropped too.
+        weights = np.where(
+            training | (labels != 0), weights, weights / config.data.logged_negatives.get(source, 1)
+        )
+        if learnt and config.data.keep_negatives < 1:
+            # Dropped only now, these rows still count in the vocabularies and the track records.
+            parts["train"] = training & (
+                (labels == 1) | (random_shares(numbers, "negatives") < config.data.keep_negatives)
+            )
+        tail = (labels, weights, random_keys_of(numbers), values[config.id_fields["user"]])
+        records = EncodedRows.pack(self.encoder.encode(values, left_out), *tail)
+        found = {
+            part: records if own.all() else records[np.flatnonzero(own)]
+            for part, own in parts.items()
+            if own.any()
+        }
+        if self.parent and "test" in found:
+            test = np.flatnonzero(parts["test"])
+            codes = self.parent.encode({name: column.take(test) for name, column in values.items()})
+            found[EARLIER_TEST] = EncodedRows.pack(codes, *(column[test] for column in tail))
+        return found
+
+    def _as_values(self, rows: pa.Table, values: dict[str, Values]) -> pa.Table:
+        """The rows in types that do not depend on their file's, and that read back as they are."""
+        config = self.encoder.config
+        columns = {name: values[name] for name in id_columns(config) + self.logged}
+        readers = {
+            config.data.label: read_labels,
+            config.data.weight: read_weights,
+            config.data.time: read_times,
+        }
+        return pa.table({name: read(config, rows) for name, read in readers.items() if name} | columns)
+
+    def _count(self, part: str, records: EncodedRows, result: _Encoded) -> None:
+        layout = self.encoder.layout
+        if part == EARLIER_TEST:
+            return
+        if part != "train":
+            counts = np.count_nonzero(records.codes == UNKNOWN, axis=0)
+            result.unknown.update({field.name: int(counts[field.start]) for field in layout.fields})
+            return
+        result.labels += LabelStats.of(records.labels, records.weights)
+        for large in layout.fields:
+            if large.large:
+                table_rows, counts = count_codes(records.codes[:, large.slots], large.size)
+                result.occurrences.setdefault(large.index, KeyedSums()).add(table_rows, counts[:, None])
+
+
+def _write_shards(
+    folder: PreparedPaths,
+    spills: dict[str, list[Spill]],
+    plans: dict[str, ShardPlan],
+    item: tuple[str, range],
+) -> list[Block]:
+    part, shards = item
+    contents = read_spills(spills[part], shards)
+    return [
+        block
+        for shard in shards
+        for block in write_shard(folder.shard(part, shard), next(contents), plans[part])
+    ]

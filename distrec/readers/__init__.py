@@ -1,0 +1,1 @@
+"""Users' files, on a disk or in a store, as Arrow tables."""

@@ -1,0 +1,181 @@
+"""Encoded rows, and the Parquet shards that hold them.
+
+A row is one run of int32s, so shuffling and batching only copy memory. A shard is sorted by each row's random
+key, so its order depends on the rows alone, and not on how they were divided into files or tasks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from distrec import storage
+from distrec.features.keys import MISSING
+from distrec.features.layout import Layout
+from distrec.hashing import random_bits
+from distrec.readers.parquet import bytes_of_rows, open_row_groups, read_footer, table_of_rows, write_parquet
+from distrec.shards.spills import Spill, write_spill
+
+# After the codes: the label, the weight, the lot, and the two halves of the user's key.
+TAIL = 5
+_ROWS_IN_CACHE = 1024
+
+
+def random_keys_of(row_numbers: np.ndarray) -> np.ndarray:
+    return random_bits(row_numbers, "shuffle") >> np.uint64(32)
+
+
+@dataclass(frozen=True)
+class EncodedRows:
+    matrix: np.ndarray
+
+    @classmethod
+    def pack(
+        cls,
+        codes: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        random_keys: np.ndarray,
+        users: np.ndarray,
+    ) -> Self:
+        records = cls(np.empty((len(codes), codes.shape[1] + TAIL), np.int32))
+        for start in range(0, len(codes), _ROWS_IN_CACHE):  # The codes come by column, and are turned.
+            some, own = slice(start, start + _ROWS_IN_CACHE), records[start : start + _ROWS_IN_CACHE]
+            own.codes[:], own.labels[:], own.weights[:] = codes[some], labels[some], weights[some]
+            own.random_keys[:], own.users[:] = random_keys[some], users[some]
+        return records
+
+    @classmethod
+    def joined(cls, matrices: list[np.ndarray]) -> Self:
+        return cls(np.concatenate(matrices))
+
+    @classmethod
+    def padding(cls, layout: Layout, rows: int) -> Self:
+        """Rows that count for nothing: every field Unknown, and no weight."""
+        return cls(np.tile(np.concatenate([layout.blank_row, np.zeros(TAIL, np.int32)]), (rows, 1)))
+
+    def padded(self, layout: Layout, rows: int) -> "EncodedRows":
+        if len(self) == rows:
+            return self
+        return EncodedRows(np.concatenate([self.matrix, self.padding(layout, rows - len(self)).matrix]))
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "EncodedRows":
+        return EncodedRows(self.matrix[rows] if isinstance(rows, slice) else self.matrix.take(rows, axis=0))
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self.matrix[:, :-TAIL]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.matrix[:, -5].view(np.float32)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.matrix[:, -4].view(np.float32)
+
+    @property
+    def random_keys(self) -> np.ndarray:
+        """A random number fixed by the row's place in its files."""
+        return self.matrix[:, -3].view(np.uint32)
+
+    @property
+    def users(self) -> np.ndarray:
+        """The key of the user's ID, known to the model or not."""
+        return self.matrix[:, -2:].view(np.int64)[:, 0]
+
+
+@dataclass(frozen=True)
+class Block:
+    """One row group of a shard: the unit that is read, and that each epoch puts in a new order."""
+
+    path: str
+    row_group: int
+    rows: int
+    shard_bytes: int = 0
+    version: str = ""
+    """Of the shard's content. Format 1 kept neither."""
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    """How one part's rows are dealt to shards and blocks."""
+
+    shards: int
+    block_rows: int
+    width: int
+    by_user: bool
+    """Held-out rows keep each user in one shard, which makes GAUC a sum over shards."""
+
+    @classmethod
+    def plan(cls, rows: int, width: int, by_user: bool) -> "ShardPlan":
+        shards = -(-rows // task_rows(rows, width))
+        if by_user:  # Enough shards to keep several workers busy, each read as one block.
+            return cls(1 << (max(shards, min(rows // 8192, 16), 1) - 1).bit_length(), 1 << 26, width, by_user)
+        # Training holds a block for each of its lanes, so blocks stay at 4 MB or less.
+        return cls(max(shards, 1), max(min(rows // 256, (1 << 20) // width), 256), width, by_user)
+
+    def shard_of(self, records: EncodedRows) -> np.ndarray:
+        if not self.by_user:
+            return records.random_keys % np.uint32(self.shards)
+        anyone = np.where(records.users == MISSING, records.random_keys, records.users)
+        return random_bits(anyone, "shard") % np.uint64(self.shards)
+
+
+def task_rows(rows: int, width: int) -> int:
+    """Rows for one task: 32 MB of records, growing to 512 MB to keep tasks x shards in bounds."""
+    return int(np.clip(rows // 512, (1 << 23) // width, (1 << 27) // width))
+
+
+def spill_rows(path: str, batches: list[EncodedRows], plan: ShardPlan) -> Spill:
+    if not plan.by_user:  # Training never reads the users' keys, which would not compress.
+        for batch in batches:
+            batch.users[:] = 0
+    return write_spill(path, [it.matrix for it in batches], list(map(plan.shard_of, batches)), plan.shards)
+
+
+def write_shard(path: str, content: bytes, plan: ShardPlan) -> list[Block]:
+    """`content` is the shard's records, in any order."""
+    if not content:
+        return []
+    records = EncodedRows(np.frombuffer(content, np.int32).reshape(-1, plan.width))
+    # The position breaks ties, which makes the fast unstable sort a stable one.
+    order = np.sort(
+        records.random_keys.astype(np.uint64) << np.uint64(32) | np.arange(len(records), dtype=np.uint64)
+    )
+    records = records[order.astype(np.uint32)]
+    size, version = write_parquet(path, table_of_rows(records.matrix), plan.block_rows)
+    starts = range(0, len(records), plan.block_rows)
+    return [
+        Block(path, index, min(plan.block_rows, len(records) - at), size, version)
+        for index, at in enumerate(starts)
+    ]
+
+
+def read_blocks(blocks: Sequence[Block]) -> list[EncodedRows]:
+    """On S3, each takes one request, and all are made at once."""
+
+    def read(block: Block) -> EncodedRows:
+        with open_row_groups(block.path, [block.row_group], None, block.shard_bytes, block.version) as shard:
+            return EncodedRows(
+                bytes_of_rows(shard.read_row_group(block.row_group, use_threads=False)).view(np.int32)
+            )
+
+    if not blocks:
+        return []
+    # Otherwise every block of a shard would miss its footer at the same moment.
+    firsts = list({block.path: block for block in blocks}.values())
+    storage.map_requests(
+        lambda block: read_footer(block.path, block.shard_bytes, block.version), firsts, blocks[0].path
+    )
+    return storage.map_requests(read, blocks, blocks[0].path)
+
+
+def first_rows(blocks: Sequence[Block], count: int) -> EncodedRows:
+    """Training shards are shuffled, so their first rows are a random sample."""
+    needed = int(np.searchsorted(np.cumsum([block.rows for block in blocks]), count)) + 1
+    return EncodedRows(np.concatenate([records.matrix for records in read_blocks(blocks[:needed])])[:count])

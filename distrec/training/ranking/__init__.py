@@ -1,1 +1,0 @@
-"""Training for ranking: factor sweeps that alternate with gradient steps of the encoders."""
