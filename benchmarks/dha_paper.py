@@ -2,8 +2,8 @@
 
 python benchmarks/dha_paper.py SETS [--ml-10m ml-10M100K]
 
-It prints Markdown and draws docs/figures/recall.png. Each run's figures are kept in SETS/dha, so a second
-call repeats nothing.
+It prints Markdown and draws benchmarks/figures/recall.png. Each run's figures are kept in SETS/dha, so a
+second call repeats nothing.
 """
 
 import argparse
@@ -89,9 +89,7 @@ def main() -> None:
     )
     parser.add_argument("sets", type=Path)
     parser.add_argument("--ml-10m", type=Path, help="The folder of GroupLens' download.")
-    parser.add_argument(
-        "--figure", type=Path, default=Path(__file__).parent.parent / "docs/figures/recall.png"
-    )
+    parser.add_argument("--figure", type=Path, default=Path(__file__).parent / "figures/recall.png")
     arguments = parser.parse_args()
     movies, runs = read_set(arguments.sets / "ml-100k-ranking"), Runs(arguments.sets.resolve() / "dha")
 

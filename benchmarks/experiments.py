@@ -1,4 +1,4 @@
-"""The runs behind docs/accuracy.md."""
+"""The runs behind benchmarks/accuracy.md."""
 
 import re
 from dataclasses import dataclass

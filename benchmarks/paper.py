@@ -4,7 +4,7 @@
 
 SETS holds ml-100k and kuairand. Each run's test scores are kept in SETS/scores, so the command can be
 stopped and started again; delete that folder after changing the code. The tables go into
-docs/accuracy.md, and the plots into docs/figures.
+benchmarks/accuracy.md, and the plots into benchmarks/figures.
 """
 
 import argparse
@@ -58,7 +58,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("sets", type=Path)
-    parser.add_argument("--docs", type=Path, default=Path(__file__).parent.parent / "docs")
+    parser.add_argument("--pages", type=Path, default=Path(__file__).parent)
     arguments = parser.parse_args()
     sets = arguments.sets.resolve()
     (sets / "scores").mkdir(exist_ok=True)
@@ -69,7 +69,7 @@ def main() -> None:
         for done, line in enumerate(pool.imap_unordered(_perform, waiting), 1):
             print(f"[{done}/{len(waiting)}] {line}", flush=True)
     write_report(
-        arguments.docs, lambda name: held_out(sets / name), lambda run: np.load(scores_path(sets, run))
+        arguments.pages, lambda name: held_out(sets / name), lambda run: np.load(scores_path(sets, run))
     )
 
 

@@ -1,4 +1,4 @@
-"""From the runs' scores to the tables and plots of docs/accuracy.md."""
+"""From the runs' scores to the tables and plots of benchmarks/accuracy.md."""
 
 import re
 from collections.abc import Callable
@@ -192,18 +192,18 @@ def plot_ablations(results: Results, dataset: str, axes) -> None:
     axes.margins(0.2)
 
 
-def write_report(docs: Path, held_out: Callable[[str], HeldOut], load: Callable) -> None:
+def write_report(pages: Path, held_out: Callable[[str], HeldOut], load: Callable) -> None:
     results = Results(held_out, load)
     tables = {
         f"{it.__name__} {dataset}": it(results, dataset) for it in (overall, leads) for dataset in DATASETS
     }
     tables |= {it.__name__: it(results) for it in (treatments, strategies, ablations, honest)}
-    page = (docs / "accuracy.md").read_text()
+    page = (pages / "accuracy.md").read_text()
     for name, text in tables.items():
         page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{text}\n\2", page, flags=re.DOTALL)
-    (docs / "accuracy.md").write_text(page)
+    (pages / "accuracy.md").write_text(page)
 
-    (docs / "figures").mkdir(exist_ok=True)
+    (pages / "figures").mkdir(exist_ok=True)
     for plot in (plot_missing, plot_strategies, plot_ablations, plot_ratios):
         figure, panels = plt.subplots(1, 2, figsize=(11, 3.6), layout="constrained")
         for dataset, axes in zip(DATASETS, panels, strict=True):
@@ -211,4 +211,4 @@ def write_report(docs: Path, held_out: Callable[[str], HeldOut], load: Callable)
             axes.set_title(f"{dataset}: {METRICS[dataset]}")
             axes.grid(alpha=0.3)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-        figure.savefig(docs / f"figures/{plot.__name__.removeprefix('plot_')}.png", dpi=85)
+        figure.savefig(pages / f"figures/{plot.__name__.removeprefix('plot_')}.png", dpi=85)
