@@ -1,6 +1,8 @@
+import inspect
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,14 @@ import typer
 import yaml
 from commands import ROOT
 
+import distrec
+import distrec.models
 from distrec.cli import app, main
 from distrec.config import load_config
+from distrec.inference.model import TrainedModel
+from distrec.tasks.settings import with_model_defaults
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "benchmarks").glob("*.md")]
 SMALLEST = {"data": {"train": "x", "label": "y"}, "user": {"id": "u"}, "item": {"id": "i"}, "output": "x"}
 COMMANDS = typer.main.get_command(app).commands
 
@@ -62,11 +68,25 @@ def write_what_the_examples_read():
     Path("runs/live").symlink_to("07")
 
 
-def test_the_examples_run_as_written(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def own_models(tmp_path, monkeypatch):
+    """A working folder with the modules that the page on models shows."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    modules = {re.match(r"# (\w+)\.py", code)[1]: code for code in blocks(ROOT / "docs/models.md", "python")}
+    for name, code in modules.items():
+        Path(f"{name}.py").write_text(code)
+    yield
+    for name in modules:
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.usefixtures("own_models")
+def test_the_examples_run_as_written(capsys):
     write_what_the_examples_read()
     ran = set()
-    for page in ("README.md", "docs/starting.md", "docs/daily.md", "docs/scoring.md"):
+    manual = (f"docs/{name}.md" for name in ("starting", "daily", "scoring", "models", "recipes"))
+    for page in ("README.md", *manual):
         for arguments, target in commands_in(ROOT / page):
             with pytest.raises(SystemExit) as exit_:
                 main(arguments)
@@ -76,20 +96,60 @@ def test_the_examples_run_as_written(tmp_path, monkeypatch, capsys):
             if target:
                 Path(target).write_text(printed.out)
             ran.add(arguments[0])
-    assert ran == set(COMMANDS) - {"tune", "dataset", "generate"}
-    names = {"rows": pq.read_table("new_rows.parquet"), "later_log": pq.read_table("later_rows.parquet")}
-    names["log"] = pq.read_table("logs/dt=2027-01-01").to_pandas()
-    for code in blocks(ROOT / "docs/scoring.md", "python"):
+    assert ran == set(COMMANDS) - {"tune", "dataset"}
+    assert distrec.load("runs/scaled").config.model.gain == 2
+
+    names = run_python_in(ROOT / "docs/recipes.md")
+    assert sorted(names["best_first"]) == names["videos"]
+    assert len(set(names["suggested"]["video_id"].to_pylist()) - {3, 8}) == 5
+
+
+def run_python_in(page, **names):
+    for code in blocks(page, "python"):
         exec(code, names)
-    assert len(names["scores"]) == len(names["rows"])
+    return names
+
+
+def test_the_python_reference_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_what_the_examples_read()
+    log, later_log = (pq.read_table(it).to_pandas() for it in ("logs/dt=2027-01-01", "later_rows.parquet"))
+    names = run_python_in(ROOT / "docs/python.md", log=log, later_log=later_log)
+    assert 0 < names["auc"] < 1
+    assert len(names["scores"]) == len(later_log)
     assert set(names["top"]["user_id"].to_pylist()) == {17, 42}
 
 
+def as_documented(function):
+    """Its parameters, without types or `self`, and with the options for text files as `**text`."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([it.replace(annotation=it.empty) for it in parameters if it.name != "self"])
+    return str(bare).replace("separator=None, encoding=None, decimal=None, quoted=None", "**text")
+
+
+@pytest.mark.parametrize(
+    ("heading", "owner", "names"),
+    [
+        ("`distrec`", distrec, distrec.__all__),
+        ("The loaded model", TrainedModel, ["predict", "recommend"]),
+        ("`distrec.models`", distrec.models, distrec.models.__all__),
+    ],
+)
+def test_the_python_reference_has_every_name_with_its_real_signature(heading, owner, names):
+    section = (ROOT / "docs/python.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    assert set(names) <= set(re.findall(r"`(\w+)[`(]", section))
+    signatures = dict(re.findall(r"^- `(\w+)(\(.*?\))`", section, re.MULTILINE))
+    assert signatures.keys() >= {name for name in names if inspect.isfunction(getattr(owner, name))}
+    assert signatures == {name: as_documented(getattr(owner, name)) for name in signatures}
+
+
+@pytest.mark.usefixtures("own_models")
 def test_every_command_in_the_docs_parses():
     examples = [arguments for page in PAGES for arguments, _ in commands_in(page)]
     assert {"tune", "dataset"} < {name for name, *_ in examples}
     for name, *arguments in examples:
-        load_config(SMALLEST, COMMANDS[name].make_context(name, arguments).params.get("overrides") or ())
+        overrides = COMMANDS[name].make_context(name, arguments).params.get("overrides") or ()
+        with_model_defaults(load_config(SMALLEST, overrides))
 
 
 def test_commands_and_options_that_the_prose_names_exist():
@@ -98,7 +158,7 @@ def test_commands_and_options_that_the_prose_names_exist():
     for name, *words in spans:
         options = {option for it in COMMANDS[name].params for option in it.opts}
         assert {word for word in words if word.startswith("-")} <= options
-        load_config(SMALLEST, [word for word in words if re.match(r"\w+\.[\w.]+=", word)])
+        with_model_defaults(load_config(SMALLEST, [it for it in words if re.match(r"\w+\.[\w.]+=", it)]))
 
 
 def test_the_config_reference_is_up_to_date():
@@ -114,7 +174,7 @@ def test_every_config_in_the_docs_is_valid():
             key: SMALLEST[key] | it if isinstance(SMALLEST.get(key), dict) else it
             for key, it in example.items()
         }
-        load_config(SMALLEST | merged)
+        with_model_defaults(load_config(SMALLEST | merged))
 
 
 def anchors_of(page):
