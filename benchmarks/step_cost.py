@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from distrec.allocator import keep_freed_memory
+from distrec.artifacts.paths import PreparedPaths
 from distrec.config import load_config
 from distrec.distributed import Workers
 from distrec.parallel import map_in_threads
@@ -71,7 +72,7 @@ def learner_of(
 ) -> TrainStep:
     settings = (f"model.name={model}", "model.dim=64", f"train.batch_size={batch}", "train.epochs=1")
     config = with_model_defaults(load_config(config_path, (*settings, "data.valid=none", "data.test=none")))
-    folder = f"{folder}/{config.model.track_records}"
+    folder = PreparedPaths(f"{folder}/{config.model.track_records}")
     prepared = open_prepared(folder) or prepare(
         config, find_sources(config), folder, map_in_threads, Progress()
     )

@@ -21,6 +21,7 @@ from distrec.parallel import map_in_threads
 from distrec.progress import Progress
 from distrec.tasks.pipeline import fit
 from distrec.training.checkpoints import latest_position
+from distrec.training.loop import curve_points
 from distrec.workflows import train
 
 ARCHIVES = sorted((ROOT / "tests/released").glob("format-*.tar.xz"))
@@ -40,7 +41,7 @@ def cases(keep):
 
 @pytest.fixture
 def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
+    folder = tmp_path_factory.mktemp("released") / request.param.removesuffix(".tar.xz")
     with tarfile.open(ROOT / "tests/released" / request.param) as archive:
         archive.extractall(folder, filter="data")
     return folder
@@ -68,9 +69,9 @@ def test_a_checkpoint_resumes(stored, name):
     before = latest_position(job.folder)
     history = fit(job, Workers(), map_in_threads, Progress())["train"]["history"]
     assert before.epoch == 2 and history[0] == before.history[0] and len(history) == 2
-    unbroken = json.loads((stored / name / "metrics.json").read_text())["train"]["history"][1]
-    assert history[1]["loss"] == pytest.approx(unbroken["loss"], rel=1e-4)
-    assert history[1]["valid"]["as_is"] == pytest.approx(unbroken["valid"]["as_is"], rel=1e-4)
+    # What the release itself reached on resuming. Its NDCG is left out, since it placed new items otherwise.
+    reached = json.loads((ROOT / f"tests/released/{stored.name}.json").read_text())[name]
+    assert {key: curve_points(history[1])[key] for key in reached} == pytest.approx(reached, rel=1e-4)
 
 
 @cases("{}-checkpoints")

@@ -12,6 +12,7 @@ from logs import OTHER_KINDS, learner_after, make_rows, prepared_for, write_log
 from tastes import choices, write_tastes
 
 import distrec
+from distrec.artifacts.paths import JobPaths
 from distrec.distributed import Workers, yield_to_senders
 from distrec.errors import Stopped
 from distrec.models import MODELS
@@ -45,7 +46,7 @@ RANKING_CASES = {
 
 def ranking_outcome(config, prepared, workers):
     folder = f"{prepared.folder}/weights-of-{workers.count}"
-    loop = AlternatingLoop(Job(config, prepared, folder), workers, map_in_threads, Progress())
+    loop = AlternatingLoop(Job(config, prepared, JobPaths(folder)), workers, map_in_threads, Progress())
     return {"metrics": loop.fit(), "factors": torch.cat([side.all_factors for side in loop.sides])}
 
 
@@ -53,10 +54,10 @@ def resumed_outcome(config, prepared, workers):
     """Stop in the second epoch, keep a copy of the checkpoint, and go on."""
     folder = f"{prepared.folder}/resumed-on-{workers.count}"
     with pytest.raises(Stopped):
-        fit(Job(config, prepared, folder), workers, map_in_threads, StoppingInEpochTwo())
+        fit(Job(config, prepared, JobPaths(folder)), workers, map_in_threads, StoppingInEpochTwo())
     if workers.rank == 0:
         shutil.copytree(folder, f"{folder}-stopped")
-    return {"resumed": fit(Job(config, prepared, folder), workers, map_in_threads, Progress())}
+    return {"resumed": fit(Job(config, prepared, JobPaths(folder)), workers, map_in_threads, Progress())}
 
 
 class StoppingInEpochTwo(Progress):
@@ -155,7 +156,7 @@ def test_ranking_on_several_workers_equals_ranking_on_one(alone, together, case)
 @pytest.mark.parametrize("case", ["resumed clicks", "resumed dha"])
 def test_a_checkpoint_resumes_on_as_many_workers_or_on_one(cases, alone, together, case):
     config, prepared = cases[case]
-    job = Job(config, prepared, f"{prepared.folder}/resumed-on-{len(together)}-stopped")
+    job = Job(config, prepared, JobPaths(f"{prepared.folder}/resumed-on-{len(together)}-stopped"))
     assert latest_position(job.folder).epoch == 2
     on_one = fit(job, Workers(), map_in_threads, Progress())
     for metrics in (on_one, together[0][case]["resumed"]):

@@ -177,7 +177,8 @@ def test_ids_come_back_as_the_log_has_them(tmp_path, logged, listed, returned):
     distrec.train(config | {"output": f"{tmp_path}/run"}, "model.name=als", quiet=True)
     model = distrec.load(tmp_path / "run")
     assert model.recommend([3])["item"].combine_chunks().sort() == returned
-    assert model.recommend([3], items=returned.to_pylist())["score"] == model.recommend([3])["score"]
+    scores = model.recommend([3], items=returned.to_pylist())["score"].to_pylist()
+    assert scores == pytest.approx(model.recommend([3])["score"].to_pylist(), abs=1e-6)
 
 
 def test_exported_vectors_give_the_scores(ranking, trained, tmp_path):

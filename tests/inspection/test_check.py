@@ -11,7 +11,7 @@ import distrec
 from distrec.cli import main
 from distrec.config import load_config
 from distrec.inspection import sample
-from distrec.training.memory import MemoryPlan
+from distrec.tasks.pipeline import plan_memory
 
 ROWS = make_rows(4000)
 
@@ -64,7 +64,7 @@ def test_on_a_small_log_the_figures_are_those_of_training(tmp_path, overrides):
         assert float(split["train"]["mean label"]) == pytest.approx(prepared.labels.mean, abs=1e-4)
         assert (split["test"]["new users"] == "100.0%") == (config.data.holdout == "users")
         plain = distrec.check(settings, "model.track_records=false", *overrides)
-        assert str(MemoryPlan.of(config, prepared)) in plain.notes
+        assert str(plan_memory(config, prepared)) in plain.notes
 
 
 def test_all_problems_are_reported_at_once(tmp_path):

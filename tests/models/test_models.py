@@ -142,7 +142,7 @@ def test_id_vectors_start_from_pretrained_ones(tmp_path):
         for part in TrainStep(config, prepared, Workers()).tables.parts()
         if part.spec.field.name == "item"
     )
-    encoder = load_encoder(config, prepared.encoder_folder)
+    encoder = load_encoder(config, prepared.folder.encoder)
     codes = encoder.encode(encoder.read(pa.table({"item": ["i7", "i3"]})))[:, 1]
     assert (table[codes, :8].numpy() == vectors[[0, 2]]).all()
     assert int((table.abs().max(1).values > 1).sum()) == 2

@@ -15,7 +15,7 @@ from distrec.prepare import encode as encoding
 from distrec.prepare.sources import find_sources
 from distrec.progress import Progress
 from distrec.shards import rows as shards
-from distrec.tasks.pointwise import prepare as preparing
+from distrec.tasks import pipeline
 from distrec.tasks.settings import with_model_defaults
 
 ROWS = make_rows(3000)
@@ -243,8 +243,6 @@ def test_what_tasks_send_back_does_not_grow_with_the_rows(tmp_path, monkeypatch,
                 received[count] = received.get(count, 0) + len(pickle.dumps(result))
                 yield result
 
-        prepared = preparing.prepare(
-            config, find_sources(config), f"{tmp_path}/{count}", counting, Progress()
-        )
+        prepared = pipeline.prepare(config, find_sources(config), f"{tmp_path}/{count}", counting, Progress())
         assert (prepared.rows("train"), prepared.rows("test")) == (count - 10_000, 5000)
     assert received[1_000_000] < 1.15 * received[250_000]

@@ -98,7 +98,7 @@ def test_a_changed_file_is_named(tmp_path, size, name, change):
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
 def test_a_change_between_passes_stops_training(tmp_path, monkeypatch, name):
     path = write(tmp_path / name)
-    after(monkeypatch, survey.Survey, "_scan", lambda: edit_keeping_size_and_time(path))
+    after(monkeypatch, survey.InputScan, "_gather_stats", lambda: edit_keeping_size_and_time(path))
     with pytest.raises(InputError, match=f"{path} was changed"):
         distrec.train(settings(path), quiet=True)
     assert not (tmp_path / "run/model").exists()

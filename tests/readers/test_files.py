@@ -12,6 +12,7 @@ from logs import prepared_for, records_of
 
 import distrec
 from distrec import InputError
+from distrec.artifacts.paths import PreparedPaths
 from distrec.config import load_config
 from distrec.config.schema import input_columns, target_columns
 from distrec.features.values import read_values
@@ -216,7 +217,7 @@ def test_a_feature_that_some_files_lack_is_missing_there_and_said_so(tmp_path):
     assert read(tmp_path / "log") == read(write(tmp_path / "clean.parquet", clean))
     config, progress = load_config(settings(tmp_path / "log")), Progress()
     progress.note = notes.append
-    InputScan(config, find_sources(config).parts, str(tmp_path), map_in_threads, progress)
+    InputScan(config, find_sources(config).parts, PreparedPaths(tmp_path), map_in_threads, progress)
     assert notes == ["'age' is missing from 1 of 2 train files."]
     with pytest.raises(InputError, match=r"no column 'citty'\. Did you mean 'city'"):
         read(tmp_path / "log", "item.features.citty=category")

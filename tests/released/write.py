@@ -5,6 +5,7 @@
 Run it once for each new format version. An archive that has been released never changes.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from distrec.progress import Progress
 from distrec.tasks.pipeline import fit
 from distrec.tasks.ranking.models import RANKERS
 from distrec.training.checkpoints import Job
+from distrec.training.loop import curve_points
 
 SMALL = (
     *OTHER_KINDS,
@@ -65,8 +67,19 @@ def write(folder):
             shutil.rmtree(folder / "scratch")
 
 
+def resume_all(folder):
+    """By model, the losses and metrics of the epoch that its checkpoint was stopped in."""
+    jobs = {name: job_of(folder, name) for name in RESUMED}
+    ended = {name: fit(job, Workers(), map_in_threads, Progress()) for name, job in jobs.items()}
+    points = {name: curve_points(metrics["train"]["history"][1]) for name, metrics in ended.items()}
+    return {
+        name: {key: value for key, value in points[name].items() if "_per_" not in key} for name in points
+    }
+
+
 if __name__ == "__main__":
     (folder := Path("/tmp/released")).mkdir()
     write(folder)
-    shutil.make_archive(str(Path(__file__).with_name(f"format-{BUNDLE_VERSION}")), "xztar", folder)
+    shutil.make_archive(str(target := Path(__file__).with_name(f"format-{BUNDLE_VERSION}")), "xztar", folder)
+    target.with_suffix(".json").write_text(json.dumps(resume_all(folder), indent=2))
     shutil.rmtree(folder)

@@ -15,6 +15,7 @@ from tastes import write_tastes
 import distrec
 from distrec.config import load_config
 from distrec.report.page import render_report
+from distrec.tasks.base import task_of
 
 MARKUP = "<img src=x onerror=document.title='ran'><b>"
 WARM_START = {
@@ -58,7 +59,8 @@ def parts_of(page):
 
 
 def rendered(trained, metrics):
-    return render_report(load_config(f"{trained[0]['output']}/config.yaml", ()), metrics).decode()
+    config = load_config(f"{trained[0]['output']}/config.yaml", ())
+    return render_report(task_of(config).report_view(config, metrics)).decode()
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -9,7 +9,7 @@ from distrec import InputError
 from distrec.config import Cluster
 from distrec.runtime import cluster as nodes
 from distrec.runtime.cluster import fit_workers
-from distrec.training.memory import MemoryPlan
+from distrec.tasks.pipeline import plan_memory
 
 
 @pytest.fixture
@@ -36,13 +36,13 @@ def test_where_nodes_can_be_added_a_path_on_the_heads_own_disk_is_refused(launch
 
 
 def test_workers_that_no_node_has_the_memory_for_are_refused(tmp_path):
-    plan = MemoryPlan.of(*prepared_for(write_log(tmp_path), "cluster.workers=2"))
+    plan = plan_memory(*prepared_for(write_log(tmp_path), "cluster.workers=2"))
     node = {"CPU": 8, "memory": 0.7 * plan.host_bytes + 1e6, "object_store_memory": 0.3 * plan.host_bytes}
-    assert fit_workers(Cluster(workers=2), plan, kinds=[(node, 2)]).memory <= node["memory"]
+    assert fit_workers(Cluster(workers=2), plan, types=[(node, 2)]).memory <= node["memory"]
     with pytest.raises(InputError, match="have room for 1 such"):
-        fit_workers(Cluster(workers=2), plan, kinds=[(node, 1)])
+        fit_workers(Cluster(workers=2), plan, types=[(node, 1)])
 
 
 def test_kuberay_is_waited_for(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_KUBERAY_IN_USE", "1")
-    assert fit_workers(Cluster(workers=4, gpu=True), kinds=[({"CPU": 2}, 1)]).cpus == 1
+    assert fit_workers(Cluster(workers=4, gpu=True), types=[({"CPU": 2}, 1)]).cpus == 1

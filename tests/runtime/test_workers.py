@@ -14,7 +14,7 @@ from distrec.distributed import Workers
 from distrec.embeddings import build_tables, require_kernels
 from distrec.embeddings.tables import RowWiseAdagrad
 from distrec.runtime.ray_worker import comes_from_a_lost_peer
-from distrec.training.memory import MemoryPlan
+from distrec.tasks.pipeline import plan_memory
 
 
 @pytest.mark.parametrize("gpus", [[0, 1, 2, 3, 0, 1], [0, 0, 1], [*range(8), *range(4)], [1, 0]])
@@ -49,7 +49,7 @@ def old_gpu(monkeypatch):
 
 
 def test_a_gpu_without_kernels_is_refused_for_several_workers_but_not_for_one(old_gpu, tmp_path):
-    specs = list(MemoryPlan.of(*prepared_for(write_log(tmp_path))).tables.values())
+    specs = list(plan_memory(*prepared_for(write_log(tmp_path))).tables.values())
     optimiser = RowWiseAdagrad(0.1, 1e-8)
     with pytest.raises(InputError, match=r"Tesla T4 \(compute capability 7.5\).*cluster.workers=1"):
         build_tables(specs, optimiser, Workers(0, 2), 8)

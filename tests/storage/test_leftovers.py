@@ -10,7 +10,7 @@ from distrec import storage
 
 STALLED_PREDICT = """
 import distrec, sys
-from distrec.inference.pointwise import PointwiseModel
+from distrec.tasks.pointwise.trained import PointwiseModel
 PointwiseModel.score = lambda *_: print(flush=True) or sys.stdin.read()
 distrec.predict(*sys.argv[1:], quiet=True)
 """

@@ -277,7 +277,7 @@ def fetched(monkeypatch):
 def test_an_epoch_fetches_its_shards_about_once(bucket, fetched, tmp_path, monkeypatch):
     pq.write_table(make_rows(100_000), tmp_path / "train.parquet")
     monkeypatch.setattr(
-        shards.Dealing, "plan", lambda rows, width, by_user: shards.Dealing(1, 128, width, by_user)
+        shards.ShardPlan, "plan", lambda rows, width, by_user: shards.ShardPlan(1, 128, width, by_user)
     )
     monkeypatch.setattr(batches, "READ_BYTES", 1 << 17)  # As many blocks and reads as a large log has.
     _, prepared = prepared_for(on_s3(settings_for(tmp_path), bucket))

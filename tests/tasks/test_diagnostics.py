@@ -10,6 +10,7 @@ from logs import learner_after, make_rows, prepared_for, settings_for, write_log
 from tastes import QUICK, write_tastes
 
 import distrec
+from distrec.artifacts.paths import JobPaths
 from distrec.distributed import Workers
 from distrec.errors import Stopped
 from distrec.evaluation.significance import ClusteredSample
@@ -28,7 +29,7 @@ def ranked(tmp_path_factory):
 
 
 def fitted(config, prepared, name, progress=None):
-    job = Job(config, prepared, f"{prepared.folder}/{name}")
+    job = Job(config, prepared, JobPaths(f"{prepared.folder}/{name}"))
     return fit(job, Workers(), map_in_threads, progress or Progress())
 
 
@@ -160,8 +161,8 @@ def test_three_workers_score_in_step_and_find_what_one_does(tmp_path, monkeypatc
 
     def work(workers):
         with turns.lock:
-            job = Job(config, prepared, str(tmp_path))
-            return numbers_in(insights.row_insights(job, learner.scorer, learner.sampler, workers))
+            job = Job(config, prepared, JobPaths(tmp_path))
+            return numbers_in(insights.row_diagnostics(job, learner.scorer, learner.sampler, workers))
 
     alone = work(Workers())
     monkeypatch.setattr("distrec.distributed.dist", turns)

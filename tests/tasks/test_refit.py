@@ -9,6 +9,7 @@ from logs import OTHER_KINDS, make_rows, settings_for
 from sklearn.metrics import log_loss
 
 import distrec
+from distrec.artifacts.paths import RunPaths
 from distrec.artifacts.warm_start import RunChain
 from distrec.models import MODELS
 from distrec.tasks.ranking.models import RANKERS
@@ -95,7 +96,7 @@ def test_a_chain_learns_each_row_once(tmp_path):
         metrics = distrec.train(config, *earlier, f"train.refit={refit}", "train.epochs=1", quiet=True)
         earlier = (f"train.warm_start={config['output']}",)
         assert metrics["train"]["rows"] == (800, 1000, 800)[day]
-    chain = RunChain.load(f"{config['output']}/handover")
+    chain = RunChain.load(RunPaths(config["output"]).handover)
     totals = distrec.load(config["output"]).encoder.transforms["record of user"].totals
     assert (chain.runs, chain.rows, round(totals[:, 0].sum())) == (3, 3000, 3000)
 

@@ -8,6 +8,7 @@ from logs import prepared_for, write_log
 from tastes import write_tastes
 
 import distrec
+from distrec.artifacts.paths import JobPaths
 from distrec.config import with_settings
 from distrec.models import MODELS
 from distrec.tasks.ranking.models import RANKERS
@@ -22,7 +23,7 @@ def log(tmp_path_factory):
 
 
 def played(config, folder, count, figure_of):
-    store = TrialStore(config, str(folder))
+    store = TrialStore(config, JobPaths(folder))
     for _ in range(count):
         trial = store.next_trial()
         trial.figures = [figure_of(store.values_of(trial))]
@@ -31,7 +32,7 @@ def played(config, folder, count, figure_of):
 
 
 def test_the_default_space_has_the_papers_settings_and_is_valid_for_every_model(log, tmp_path):
-    space = TrialStore(prepared_for(log, "tune={}")[0], str(tmp_path)).space
+    space = TrialStore(prepared_for(log, "tune={}")[0], JobPaths(tmp_path)).space
     assert set(space) == {
         "sampling.max_ratio",
         "model.gamma",
@@ -73,7 +74,7 @@ def test_trials_that_run_side_by_side_get_settings_apart(log, tmp_path):
 def test_a_new_ledger_goes_on_with_the_unfinished_trial(log, tmp_path):
     config = prepared_for(log, "tune.trials=5")[0]
     unfinished = played(config, tmp_path, 2, lambda values: 1.0).next_trial()
-    store = TrialStore(config, str(tmp_path))
+    store = TrialStore(config, JobPaths(tmp_path))
     assert (store.left, store.next_trial(), store.next_trial().number) == (3, unfinished, 3)
 
 
@@ -112,7 +113,7 @@ def test_a_wrong_sweep_is_refused_before_ray_starts(log, override, message):
 
 def test_the_worse_half_stops_after_three_and_six_epochs(log, tmp_path):
     config = prepared_for(log, "tune={}", "train.epochs=12")[0]
-    store = TrialStore(config, str(tmp_path))
+    store = TrialStore(config, JobPaths(tmp_path))
     trials = [store.next_trial() for _ in range(4)]
     stops = {}
     for epoch in range(1, 13):

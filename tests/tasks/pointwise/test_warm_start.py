@@ -14,6 +14,7 @@ from logs import OTHER_KINDS, make_rows, prepared_for, settings_for
 import distrec
 from distrec import InputError
 from distrec.artifacts.encoder import load_encoder
+from distrec.artifacts.paths import RunPaths
 from distrec.artifacts.warm_start import RunChain
 from distrec.config import load_config
 from distrec.distributed import Workers
@@ -74,7 +75,7 @@ def test_a_day_is_learnt_once_with_yesterdays_tail_and_yesterday_is_not_changed(
     assert (metrics["warm_start"]["skipped_files"], metrics["warm_start"]["carried_rows"]) == (1, 0.2 * ROWS)
     learnt = pa.concat_tables([day(1), day(2)[: int(0.8 * ROWS)]])
     assert known(tmp_path / "second", "user") == set(learnt["user"].to_pylist())
-    assert RunChain.load(tmp_path / "second/handover").rows == learnt.num_rows
+    assert RunChain.load(RunPaths(tmp_path / "second").handover).rows == learnt.num_rows
 
     model = distrec.load(tmp_path / "second")
     totals = model.encoder.transforms["record of user"].totals
@@ -115,7 +116,7 @@ def test_growing_the_tables_changes_no_known_rows_score_or_optimiser_state(tmp_p
         with_parent_settings(load_config(settings(tmp_path, "next", tmp_path / "first"), overrides))
     )
     learner, before = TrainStep(config, prepared, Workers()), distrec.load(tmp_path / "first")
-    encoder = load_encoder(config, prepared.encoder_folder)
+    encoder = load_encoder(config, prepared.folder.encoder)
     assert encoder.layout.named("author").large > before.encoder.layout.named("author").large
 
     rows = day(1, 1200)
@@ -126,16 +127,15 @@ def test_growing_the_tables_changes_no_known_rows_score_or_optimiser_state(tmp_p
     users = np.unique(rows["user"])
     squares = np.fromfile(tmp_path / "first/handover/state/tables/0/squares/0000000000", np.float32)
     part = next(it for it in learner.tables.parts() if it.spec.field.name == "user")
-    scale = (prepared.earlier.chain.rows_per_step * learner.plan.steps / learner.plan.rows) ** 2
+    scale = (prepared.parent.chain.rows_per_step * learner.plan.steps / learner.plan.rows) ** 2
     expected = squares[before.encoder.transforms["user"].codes(users)] * scale
     assert expected.all()
-    np.testing.assert_allclose(part.squares[encoder.transforms["user"].codes(users)], expected, rtol=1e-5)
-    assert torch.count_nonzero(part.squares[1:]) == len(users) < len(part.squares) - 1
+    np.testing.assert_allclose(part.accumulator[encoder.transforms["user"].codes(users)], expected, rtol=1e-5)
+    assert torch.count_nonzero(part.accumulator[1:]) == len(users) < len(part.accumulator) - 1
     saved = safetensors.numpy.load_file(tmp_path / "first/handover/state/replicated.safetensors")
-    assert np.isin(
-        now := learner.optimiser.tensors()["squares"].numpy(), np.append(saved["squares"], 0)
-    ).all()
-    assert now.any()
+    now = {key: state for key, state in learner.optimiser.tensors().items() if key.startswith("squares ")}
+    assert all(np.isin(state.numpy(), np.append(saved[key], 0)).all() for key, state in now.items())
+    assert any(state.any() for state in now.values())
 
 
 def test_ids_that_stay_away_are_dropped_when_asked(first, tmp_path):

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from sklearn.metrics import ndcg_score
 
-from distrec.config import ModelSettings
 from distrec.csr import csr_from_counts
 from distrec.embeddings.plain import PlainTables
 from distrec.evaluation.ranking import top_k, user_metrics
 from distrec.features.layout import Layout
 from distrec.tasks.ranking.models.autoencoders import squared_error
 from distrec.tasks.ranking.models.batch import Corruption, make_batch
-from distrec.tasks.ranking.models.dha import DHANetwork
+from distrec.tasks.ranking.models.dha import DHANetwork, FusionSettings
 from distrec.tasks.ranking.models.sources import Entities, SideSpec
 from distrec.tasks.ranking.solver import Confidence, Solver
 
@@ -94,7 +93,7 @@ def test_ranking_metrics_equal_their_definitions(seed):
 def network_of(columns, length, widths):
     shape = SideSpec("user", Layout(()).plus("user", "user", "id", 1), columns, 0.0)
     torch.manual_seed(0)
-    network = DHANetwork(shape, {shape.pairs("own", length): widths}, ModelSettings(dim=4))
+    network = DHANetwork(shape, {shape.pairs("own", length): widths}, FusionSettings(dim=4))
     weights = [torch.randn(spec.field.size, spec.width) * 0.3 for spec in network.specs]
     return network, PlainTables(network.specs, weights), weights
 
