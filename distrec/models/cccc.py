@@ -1,6 +1,6 @@
 """CC-CC: Shi et al., "Adaptive Feature Sampling for Recommendation with Missing Content Feature Values".
 
-Equation numbers are the paper's. docs/models.md lists where this departs from it.
+Equation numbers are the paper's. benchmarks/papers.md lists where this departs from it.
 """
 
 from typing import Annotated, Any, ClassVar

@@ -28,6 +28,8 @@ class RunView:
 
     plotted: ClassVar = ("auc", "logloss")
     """The metric that the page leads with, and the one beside it."""
+    objective: ClassVar = "logloss"
+    """The metric that a sweep goes by."""
     better: ClassVar = "higher"
     loss_name: ClassVar = "log loss"
     """What a feature's cost is a share of."""

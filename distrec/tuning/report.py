@@ -11,7 +11,6 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from distrec.tuning.trials import TrialStore
 
-OBJECTIVES = {"click": "logloss", "rating": "rmse", "ranking": "ndcg@100"}
 _MARKERS = {"done": "o", "stopped": "x"}
 
 

@@ -13,6 +13,7 @@ from distrec.parallel import map_in_threads
 from distrec.prepare.sources import Sources, find_sources
 from distrec.progress import Progress
 from distrec.shards.prepared import open_prepared
+from distrec.tasks.base import task_of
 from distrec.tasks.pipeline import plan_memory, prepare
 from distrec.tasks.settings import resolve, with_model_defaults, with_parent_settings
 from distrec.training.checkpoints import Job
@@ -44,7 +45,7 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
         raise InputError("A sweep needs rows to learn from, and the warm start has learnt all of these.")
     if not base.prepared.rows("valid"):
         raise InputError("A sweep is judged on validation rows, and there are none.")
-    store, objective = TrialStore(base.config, base.folder, base.lease), report.OBJECTIVES[given.task]
+    store, objective = TrialStore(base.config, base.folder, base.lease), task_of(given).report_view.objective
     job_of = partial(_job_of, given, base, sources)
     began, earlier = time.perf_counter(), sum(trial.seconds for trial in store.trials)
 

@@ -78,7 +78,7 @@ class Checker:
             estimate = SizeEstimate.of(config, uncut, self.side_tables, before, sources.learns)
         estimate = replace(estimate, size=size)
         self.report.tables["Columns"] = column_rows(config, rows, estimate)
-        if config.rules.binary_labels or config.rules.measured_labels:
+        if config.task != "ranking":
             self._check_labels(parts, whole)
             self._warn_of_columns(rows)
         return estimate

@@ -39,6 +39,7 @@ ROWS_TO_TRAIN_ON, MAX_EPOCHS, MAX_UNCHECKED_EPOCHS = 20_000_000, 40, 8
 
 
 class RatingView(RunView):
+    objective = "rmse"
     plotted, better, loss_name, predicted = ("rmse", "mae"), "lower", "RMSE", ("rating", ".3f", "")
 
 

@@ -55,7 +55,7 @@ CONFIDENCE, MAX_CONFIDENCE, REGULARISATION = 0.6, 40, 0.53
 
 
 class RankingView(RunView):
-    plotted, loss_name = ("ndcg@100", "recall@100"), "NDCG@100"
+    plotted, objective, loss_name = ("ndcg@100", "recall@100"), "ndcg@100", "NDCG@100"
     unit, example, few = "users", "pair", 100
     hidden_ids = "the interactions of {:.0%} of users and items"
     curves_method = ""

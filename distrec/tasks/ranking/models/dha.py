@@ -1,4 +1,4 @@
-"""Deep Heterogeneous Autoencoders (Li et al., ICDM 2018). docs/ranking.md gives our reading of them."""
+"""Deep Heterogeneous Autoencoders (Li et al., ICDM 2018). benchmarks/papers.md gives our reading of them."""
 
 from functools import partial
 from typing import Any, ClassVar
