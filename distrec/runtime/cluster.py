@@ -24,7 +24,7 @@ _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs"
 _HINT = "Use s3://, or a disk that every node mounts at the same place."
 
 NodeTypes = list[tuple[dict[str, float], int]]
-"""The resources of each kind of node, and how many there can be."""
+"""The resources of each type of node, and how many there can be."""
 
 # Past eight threads a step gains little. Half a CPU lets a laptop try out more workers than it has cores.
 CPU_CHOICES = (8, 6, 4, 3, 2, 1, 0.5)
@@ -41,7 +41,7 @@ def node_types(recheck: bool = False) -> NodeTypes:
     if types := _launcher_types():
         return types
     answers = _unseen([]) if recheck else None
-    return [(it["Resources"], 1) for it in _alive() if answers is None or it["NodeID"] in answers]
+    return [(node["Resources"], 1) for node in _alive() if answers is None or node["NodeID"] in answers]
 
 
 def can_grow() -> bool:
@@ -82,15 +82,15 @@ def _alive() -> list[dict[str, Any]]:
 def _launcher_types() -> NodeTypes:
     config = launcher_config()
     return [
-        (it.get("resources", {}), it.get("max_workers", 0) + (name == config.get("head_node_type")))
-        for name, it in config.get("available_node_types", {}).items()
+        (node.get("resources", {}), node.get("max_workers", 0) + (name == config.get("head_node_type")))
+        for name, node in config.get("available_node_types", {}).items()
     ]
 
 
 def _unseen(paths: list[str]) -> dict[str, list[str]]:
     """For each node that answers, the paths that it lacks."""
     ask = ray.remote(max_retries=0)(_lacking)
-    asked = {ask.options(**on_node(it["NodeID"])).remote(paths): it["NodeID"] for it in _alive()}
+    asked = {ask.options(**on_node(node["NodeID"])).remote(paths): node["NodeID"] for node in _alive()}
     answers = {}
     for answer in ray.wait(list(asked), num_returns=len(asked), timeout=SECONDS_TO_ANSWER)[0]:
         with suppress(ray.exceptions.RayError):
@@ -172,19 +172,14 @@ def try_a_gpu() -> None:
 
 def room(types: NodeTypes, gpu: bool, cpus: float, memory: float) -> int:
     """How many workers fit."""
-    return sum(
-        count
-        * int(
-            min(
-                node.get("CPU", 0) // cpus,
-                node.get("GPU", 0) if gpu else NO_LIMIT,
-                _bytes(node) // (memory or 1),
-            )
-        )
-        for node, count in types
-    )
+
+    def on_one(node: dict[str, float]) -> int:
+        gpus = node.get("GPU", 0) if gpu else NO_LIMIT
+        return int(min(node.get("CPU", 0) // cpus, gpus, _bytes(node) // (memory or 1)))
+
+    return sum(count * on_one(node) for node, count in types)
 
 
 def _bytes(node: dict[str, float]) -> float:
-    """A kind of node that has yet to start may not state its memory."""
+    """A type of node that has yet to start may not state its memory."""
     return node.get("memory", 1e18) + node.get("object_store_memory", 0)

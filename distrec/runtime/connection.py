@@ -97,8 +97,8 @@ def _private_cluster() -> Iterator[None]:
 def _mirror_home(mirror: Path) -> None:
     """Make a home folder for Ray's daemons: the user's own, by links, with one file added.
 
-    Unless that file exists, a Ray head asks three cloud metadata services where it runs, even with
-    usage statistics off. The links keep AWS settings, user packages and Ray's token in reach.
+    That file keeps Ray from cloud metadata services, which it asks even with usage statistics off.
+    The links keep AWS settings, user packages and Ray's token in reach.
     """
     (mirror / LAUNCHER_CONFIG).write_text("{}\n")
     with suppress(OSError):

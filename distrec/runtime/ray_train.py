@@ -31,9 +31,7 @@ MAX_FAILURES_IN_A_ROW = 4
 
 def fit_on_ray(job: Job, progress: Progress, resources: WorkerResources | None = None) -> dict[str, Any]:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    os.environ.setdefault(
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0"
-    )  # A process whose news nothing here reads.
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Nothing here reads its news.
     assert job.config.cluster
     resources = resources or fit_workers(job.config.cluster, plan_memory(job.config, job.prepared))
     running, failures, reached = job, 0, last_job(job)[1]
@@ -71,7 +69,7 @@ def _attempt(job: Job, resources: WorkerResources, progress: Progress) -> dict[s
     storage.remove(job.folder.ray)  # Ray Train would take its old notes for a run to restore.
     trainer = DataParallelTrainer(
         launch,
-        train_loop_config={"job": job, "mailbox": actor, "threads": resources.threads},
+        train_loop_config={"job": job, "progress_actor": actor, "threads": resources.threads},
         backend_config=OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.config.cluster.workers,

@@ -45,17 +45,14 @@ def run_trials(base: Job, store: TrialStore, job_of: JobOfTrial, on_end: Callabl
     at_once = min(config.tune.parallel or MAX_AT_ONCE, store.left)
     resources = fit_workers(cluster, plan_memory(config, base.prepared), at_once)
     # A trial of several workers only waits for them. A CPU of its own could be the one that they lack.
-    own = (
-        resources.as_dict | {"GPU": float(cluster.gpu)}
-        if cluster.workers == 1
-        else {"CPU": 0.0, "memory": 1e6}
-    )
+    alone = cluster.workers == 1
+    bundle = resources.as_dict | {"GPU": float(cluster.gpu)} if alone else {"CPU": 0.0, "memory": 1e6}
     trainable = tune.with_parameters(_run_trial, job_of=job_of, resources=resources)
     logger.setLevel(logging.CRITICAL)
     searcher = _StoreSearcher(store, on_end)
     with environment(**_SETTINGS), redirect_stdout(io.StringIO()), _unwrapping_errors():
         tune.Tuner(
-            tune.with_resources(trainable, tune.PlacementGroupFactory([own])),
+            tune.with_resources(trainable, tune.PlacementGroupFactory([bundle])),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=_Halving(searcher),
@@ -110,16 +107,16 @@ def _run_trial(trial: dict[str, Any], job_of: JobOfTrial, resources: WorkerResou
 
 
 class _Reporting(Progress):
-    def judged(self, epoch: int, figure: float, seconds: float) -> None:
+    def judged(self, epoch: int, loss: float, seconds: float) -> None:
         """If Tune stops the trial, this call does not return."""
-        tune.report({"figure": figure, "epochs": epoch, "kept": figure, "seconds": seconds})
+        tune.report({"loss": loss, "epochs": epoch, "kept": loss, "seconds": seconds})
 
 
 class _StoreSearcher(Searcher):
-    """Optuna's suggestions come through the ledger, which outlasts this process."""
+    """Optuna's suggestions come through the trial store, which outlasts this process."""
 
     def __init__(self, store: TrialStore, on_end: Callable[[Trial], None]) -> None:
-        super().__init__("figure", "min")
+        super().__init__("loss", "min")
         self._store, self._on_end, self._trials = store, on_end, dict[str, Trial]()
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
@@ -149,7 +146,7 @@ class _StoreSearcher(Searcher):
         self._on_end(trial)
 
     def save(self, checkpoint_path: str) -> None:
-        """The ledger has saved itself."""
+        """The trial store has saved itself."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its searcher for a restore of its own, which is never used."""
@@ -157,12 +154,12 @@ class _StoreSearcher(Searcher):
 
 
 class _Halving(FIFOScheduler):
-    """Successive halving, like Tune's ASHA, but against the ledger's trials, so it outlasts a restart too."""
+    """Successive halving, like Tune's ASHA, but against the stored trials, so it outlasts a restart too."""
 
     def __init__(self, searcher: _StoreSearcher) -> None:
         super().__init__()
         self._searcher = searcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        should_prune = "figure" in result and self._searcher.should_prune(trial.trial_id, result)
+        should_prune = "loss" in result and self._searcher.should_prune(trial.trial_id, result)
         return TrialScheduler.STOP if should_prune else TrialScheduler.CONTINUE

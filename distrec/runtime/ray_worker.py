@@ -27,7 +27,11 @@ PATIENCE = timedelta(hours=2)
 
 
 def work(settings: dict[str, Any]) -> None:
-    context, job, mail = ray.train.get_context(), settings["job"], RemoteProgress(settings["mailbox"])
+    context, job, progress = (
+        ray.train.get_context(),
+        settings["job"],
+        RemoteProgress(settings["progress_actor"]),
+    )
     torch.set_num_threads(settings["threads"])
     device = ray.train.torch.get_device() if job.config.cluster.gpu else torch.device("cpu")
     if device.type == "cuda":
@@ -36,18 +40,18 @@ def work(settings: dict[str, Any]) -> None:
     if workers.count > 1:
         join_process_group(workers)
     try:
-        metrics = fit(job, workers, stream_to_worker, mail if workers.rank == 0 else Progress())
+        metrics = fit(job, workers, stream_to_worker, progress if workers.rank == 0 else Progress())
     except Exception as error:
         if not comes_from_a_lost_peer(error):  # Starting again would only meet it again.
             plain = isinstance(error, InputError | OSError | Stopped)
-            mail.post(
+            progress.post(
                 "error", error if plain else RuntimeError(f"A worker failed.\n{traceback.format_exc()}")
             )
         raise
     if workers.count > 1:
         dist.destroy_process_group()
     if workers.rank == 0:
-        mail.post("metrics", metrics)
+        progress.post("metrics", metrics)
 
 
 def join_process_group(workers: Workers) -> None:
