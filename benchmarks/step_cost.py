@@ -150,8 +150,8 @@ def print_estimate(cost: Cost, sharded: dict[str, float]) -> None:
         computing = cost.counts["bytes"] * rows / BATCH_SIZE / GPU_BYTES_PER_SECOND
         sent = exchanged * rows + 2 * sharded["allreduce_ bytes"]
         collectives = calls * SECONDS_PER_COLLECTIVE + sent / link
-        # One Ray Data task reads for each worker, and up to four threads draw its masks.
-        host = max(cost.reading, cost.sampling / 4) * rows / BATCH_SIZE
+        # One Ray Data task reads for each worker, and up to eight threads draw its masks.
+        host = max(cost.reading, cost.sampling / 8) * rows / BATCH_SIZE
         storage = 8 * rows * cost.stored_bytes / STORAGE_BYTES_PER_SECOND_A_NODE
         rate = gpus * rows / max(max(launching, computing) + collectives, host, storage)
         times = " | ".join(f"{1000 * it:.1f} ms" for it in (launching, computing, collectives, host, storage))
