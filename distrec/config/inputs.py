@@ -40,11 +40,9 @@ def _by_part(value: Any) -> Any:
 
 def _dates(value: Any) -> str:
     first, dots, last = str(value).partition("..")
+    ends = [first.strip(), (last if dots else first).strip()]
     try:
-        ends = [
-            it.strip() and str(datetime.date.fromisoformat(it.strip()))
-            for it in (first, last if dots else first)
-        ]
+        ends = [end and str(datetime.date.fromisoformat(end)) for end in ends]
     except ValueError:
         ends = []
     if not any(ends) or (all(ends) and ends[0] > ends[1]):
@@ -64,7 +62,7 @@ class Data(Section):
     valid: Annotated[HeldOutPaths | None, Key.FIXED_IN_SWEEP] = None
     """Rows for early stopping. Cut from `train` if not given; `none` for no such part."""
     test: Annotated[HeldOutPaths | None, Key.FIXED_IN_SWEEP] = None
-    """Rows for the final figures. Cut from `train` if not given; `none` for no such part."""
+    """Rows for the final metrics. Cut from `train` if not given; `none` for no such part."""
     label: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = None
     """The column to predict: 0 or 1 for clicks, a number for ratings. Ranking needs none, and learns from
     the rows where it is above zero."""
@@ -111,7 +109,8 @@ class Feature(Section):
 
 
 Features = dict[
-    str, Annotated[Feature, BeforeValidator(lambda it: {"kind": it} if isinstance(it, str) else it)]
+    str,
+    Annotated[Feature, BeforeValidator(lambda given: {"kind": given} if isinstance(given, str) else given)],
 ]
 
 

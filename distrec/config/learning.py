@@ -9,6 +9,8 @@ from distrec.config.section import Key, Path, Section
 MAX_WORKERS = 64
 
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=16)]
+_LearningRate = Annotated[float, Key.INHERITED | Key.FREE_AFTER_DIVERGING]
+_Imputation = Literal["unknown", "uniform", "most_frequent", "distribution"]
 
 
 class ModelSettings(Section):
@@ -28,7 +30,7 @@ class ModelSettings(Section):
     gamma: Annotated[float, Key.POINTWISE_ONLY] = Field(default=0.3, ge=0)
     """The weight of the CF-only and content-only losses."""
     track_records: Annotated[bool, Key.POINTWISE_ONLY | Key.FIXED_IN_WARM_START | Key.SHAPES_DATA] = False
-    """Add each user's and item's mean label and row count, from other folds of the training rows."""
+    """Target encoding: each user's and item's mean label and row count, from the other training folds."""
     confidence: Annotated[float, Key.RANKING_ONLY] = Field(default=2, gt=0, le=10_000)
     """How much more an average pair counts than an unseen one: the paper's alpha."""
     half_life: Annotated[float, Key.RANKING_ONLY] = Field(default=0, ge=0)
@@ -52,9 +54,7 @@ class Sampling(Section):
     """The share of values hidden: the paper's beta, or beta' at the end of the adaptive schedule."""
     cold_ratio: float = Field(default=0.2, ge=0, lt=1)
     """The share of user and item IDs hidden: the paper's alpha. For ranking, their interactions are."""
-    impute: Annotated[Literal["unknown", "uniform", "most_frequent", "distribution"], Key.POINTWISE_ONLY] = (
-        "unknown"
-    )
+    impute: Annotated[_Imputation, Key.POINTWISE_ONLY] = "unknown"
     """What stands in for a missing value. Anything but `unknown` needs `strategy: none`."""
 
     @model_validator(mode="after")
@@ -79,11 +79,9 @@ class Train(Section):
     """Updates of all factors in an epoch."""
     optimizer: Annotated[Literal["adagrad", "adam"], Key.INHERITED | Key.FIXED_IN_WARM_START] = "adam"
     """What trains the layers and the small tables."""
-    learning_rate: Annotated[float, Key.INHERITED | Key.FREE_AFTER_DIVERGING] = Field(default=0.05, gt=0)
+    learning_rate: _LearningRate = Field(default=0.05, gt=0)
     """That optimiser's step size."""
-    table_learning_rate: Annotated[float, Key.INHERITED | Key.FREE_AFTER_DIVERGING] = Field(
-        default=0.05, gt=0
-    )
+    table_learning_rate: _LearningRate = Field(default=0.05, gt=0)
     """The step size of row-wise Adagrad, which trains the large tables."""
     l2: float = Field(default=0, ge=0)
     """The weight of the squared parameters in the loss: the paper's tau."""
@@ -92,7 +90,7 @@ class Train(Section):
     seed: int = Field(default=0, ge=0)
     """Fixes the initial weights, the order of rows, the masks and dropout."""
     refit: Annotated[bool, Key.FIXED_IN_SWEEP] = True
-    """Once the figures are measured, also learn the parts that were cut from `data.train`."""
+    """Once the metrics are measured, also learn the parts that were cut from `data.train`."""
     warm_start: Annotated[Path | None, Key.POINTWISE_ONLY | Key.FIXED_IN_SWEEP] = None
     """A finished run to go on from. Model and sampling settings that are not given are then that run's."""
     accept_drift: Annotated[bool, Key.POINTWISE_ONLY | Key.INCIDENTAL] = False
@@ -133,22 +131,20 @@ def _space(given: Any, prefix: str = "") -> dict[str, Any]:
             f"expected {{low: ..., high: ...}} or a list of choices, but {prefix[:-1] or 'it'} is {given!r}"
         )
     space: dict[str, Any] = {}
-    for key, it in given.items():
-        if isinstance(it, dict) and {"low", "high"} & set(it):
-            space[f"{prefix}{key}"] = Range(**it)
+    for key, values in given.items():
+        if isinstance(values, dict) and {"low", "high"} & set(values):
+            space[f"{prefix}{key}"] = Range(**values)
+        elif values and isinstance(values, list | Range):
+            space[f"{prefix}{key}"] = values
         else:
-            space |= (
-                {f"{prefix}{key}": it}
-                if it and isinstance(it, list | Range)
-                else _space(it, f"{prefix}{key}.")
-            )
+            space |= _space(values, f"{prefix}{key}.")
     return space
 
 
 class Tune(Section):
     trials: int = Field(default=20, ge=1, le=10_000)
     """How many settings are tried. The first trial is the config as given."""
-    space: Annotated[dict[str, Range | list], BeforeValidator(lambda it: _space(it))] = {}
+    space: Annotated[dict[str, Range | list], BeforeValidator(lambda given: _space(given))] = {}
     """Config keys, each with {low, high, log} or a list of choices. It replaces the default space."""
     parallel: Annotated[int | None, Key.FREE_ON_RESUMING] = Field(default=None, ge=1)
     """The most trials at once. By default up to 4, as far as the cluster has room."""

@@ -25,24 +25,6 @@ _FREE_SIZE, _MAX_GROWTH = 100_000, 50
 _BEFORE_THE_KEY = {"train.refit": False}
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to type, so a column called `on` or `007` keeps its name."""
-
-    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Before any merge, which may well bring a key again."""
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"key {key.value!r} is given twice", key.start_mark)
-            seen.add(key.value)
-        return node
-
-
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     settings: dict[str, Any]
     if isinstance(source, Config):
@@ -60,19 +42,15 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     return _validated(Config, settings)
 
 
+def stored_config(settings: Mapping[str, Any]) -> Config:
+    """The config of a stored model or run, which an earlier version may have written."""
+    sides = {side: _stored_side(settings[side]) for side in ("user", "item", "context") if side in settings}
+    return filled(Config.model_validate({**settings, **sides}), _BEFORE_THE_KEY)
+
+
 def typed_settings(settings: ModelSettings, kind: type[Settings]) -> Settings:
     """The `model` section as the class that a model declares."""
     return _validated(kind, settings.model_dump(exclude_unset=True), "model")
-
-
-def _validated(kind: type[Settings], settings: dict[str, Any], *section: str) -> Settings:
-    try:
-        return kind.model_validate(settings)
-    except ValidationError as error:
-        problems = [_describe(problem, section) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
-        if more := error.error_count() - len(problems):
-            problems.append(f"And {more:,} more.")
-        raise InputError("\n".join(problems)) from None
 
 
 def with_settings(config: Config, values: Mapping[str, Any]) -> Config:
@@ -107,6 +85,34 @@ def to_yaml(config: Config) -> str:
             options = feature.model_dump(exclude_defaults=True)
             settings[side]["features"][name] = options if len(options) > 1 else feature.kind
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to type, so a column called `on` or `007` keeps its name."""
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Before any merge, which may well bring a key again."""
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"key {key.value!r} is given twice", key.start_mark)
+            seen.add(key.value)
+        return node
+
+
+def _validated(kind: type[Settings], settings: dict[str, Any], *section: str) -> Settings:
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problems = [_describe(problem, section) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
+        if more := error.error_count() - len(problems):
+            problems.append(f"And {more:,} more.")
+        raise InputError("\n".join(problems)) from None
 
 
 def _read(path: str) -> dict[str, Any]:
@@ -193,15 +199,10 @@ def _describe(problem: Mapping[str, Any], section: tuple[str, ...]) -> str:
     return f"{place}: {expected}, but got {str(problem['input'])[:60]!r}."
 
 
-def stored_config(settings: Mapping[str, Any]) -> Config:
-    sides = {
-        side: {**section, "features": {name: _stored_feature(it) for name, it in section["features"].items()}}
-        for side, section in settings.items()
-        if side in ("user", "item", "context")
-    }
-    return filled(Config.model_validate({**settings, **sides}), _BEFORE_THE_KEY)
-
-
-def _stored_feature(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+def _stored_side(section: Mapping[str, Any]) -> Mapping[str, Any]:
     """A vocabulary holds hashes, so one that was made from text as it came can only find such text."""
-    return settings if settings["kind"] in ("number", "vector") else {"normalize": False, **settings}
+    features = {
+        name: feature if feature["kind"] in ("number", "vector") else {"normalize": False, **feature}
+        for name, feature in section["features"].items()
+    }
+    return {**section, "features": features}

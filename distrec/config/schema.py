@@ -168,9 +168,8 @@ def input_columns(config: Config) -> list[str]:
 
 def needed_columns(config: Config, part: str) -> list[str]:
     """What every file of the part must have."""
-    return (
-        id_columns(config) + target_columns(config) + time_columns(config) * (part not in ("valid", "test"))
-    )
+    times = [] if part in ("valid", "test") else time_columns(config)
+    return id_columns(config) + target_columns(config) + times
 
 
 def entity_columns(config: Config, side: str) -> list[str]:

@@ -39,7 +39,7 @@ class Key(Flag):
     """A warm start takes its default from the parent run."""
     FIXED_IN_WARM_START = auto()
     FIXED_IN_SWEEP = auto()
-    """Trials would be judged on different rows, or not run as the sweep planned."""
+    """Trials would be evaluated on different rows, or not run as the sweep planned."""
     INCIDENTAL = auto()
     """It does not change the model, so a run with another value is the same run."""
     FREE_ON_RESUMING = auto()

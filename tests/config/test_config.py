@@ -75,7 +75,7 @@ def test_mistakes_are_named(load, text, override, message):
     assert message in str(caught.value)
 
 
-def test_a_tab_is_named_with_its_cure(tmp_path):
+def test_a_tab_is_named_with_a_hint(tmp_path):
     (tmp_path / "config.yaml").write_text(SMALLEST + "train:\n\tepochs: 3\n")
     with pytest.raises(InputError, match=r"line 6.*Indent with spaces"):
         load_config(tmp_path / "config.yaml")
