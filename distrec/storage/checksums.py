@@ -32,7 +32,7 @@ PENDING = ".checksum"
 # A table is mapped and verified where it is used, so its blocks are as small as what one page fault reads.
 TABLE_BLOCK, OTHER_BLOCK = 1 << 16, 1 << 24
 # A mapped file of up to this size is verified when it is opened, which takes a few milliseconds.
-VERIFIED_AT_ONCE = 1 << 24
+MAX_VERIFIED_ON_OPENING = 1 << 24
 # Past this many bytes, sharing out the reading is worth a cluster's time to start its tasks.
 SHARED_OUT_FROM = 1 << 30
 _THREADS = 8
@@ -68,7 +68,7 @@ class Checksum:
 
 
 class Summing:
-    """Takes a file's bytes in pieces of any size, and passes them on."""
+    """Takes a file's bytes in chunks of any size, and passes them on."""
 
     def __init__(self, path: str, pass_on: Callable[[memoryview], object] = len) -> None:
         self._block = TABLE_BLOCK if path.endswith(".npy") else OTHER_BLOCK
@@ -117,11 +117,11 @@ def seal(folder: str, map_fn: Map | None = None, but: Collection[str] = ()) -> N
         return checksum
 
     summed = [name for name in sizes if name + PENDING in sizes]
-    found = dict(zip(summed, map_requests(take_pending, summed, folder), strict=True))
-    others = [name for name in sizes if name.removesuffix(PENDING) not in found]
+    checksums = dict(zip(summed, map_requests(take_pending, summed, folder), strict=True))
+    others = [name for name in sizes if name.removesuffix(PENDING) not in checksums]
     read = checksums_of({f"{folder}/{name}": sizes[name] for name in others}, map_fn)
-    found |= dict(zip(others, read, strict=True))
-    write_json(f"{folder}/{CHECKSUMS}", {name: found[name].to_json() for name in sorted(found)})
+    checksums |= dict(zip(others, read, strict=True))
+    write_json(f"{folder}/{CHECKSUMS}", {name: checksums[name].to_json() for name in sorted(checksums)})
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Checksums:
             return cls(folder, {}, origin)
         try:
             saved = read_json(f"{folder}/{CHECKSUMS}")
-            return cls(folder, {name: Checksum.from_json(it) for name, it in saved.items()}, origin)
+            return cls(folder, {name: Checksum.from_json(entry) for name, entry in saved.items()}, origin)
         except (AttributeError, LookupError, TypeError, ValueError):
             raise Damaged(origin, f"{CHECKSUMS} cannot be read") from None
 
@@ -158,8 +158,8 @@ class Checksums:
             if sizes[name] > checksum.size:
                 raise self.mismatch(name)
         wanted = list(self.files if names is None else names)
-        found = checksums_of({f"{self.folder}/{name}": sizes[name] for name in wanted}, map_fn)
-        for name, checksum in zip(wanted, found, strict=True):
+        actual = checksums_of({f"{self.folder}/{name}": sizes[name] for name in wanted}, map_fn)
+        for name, checksum in zip(wanted, actual, strict=True):
             if checksum != self.files[name]:
                 raise self.mismatch(name)
 
@@ -184,7 +184,7 @@ class MappedFile:
         self._expected = checksums.files.get(name, Checksum(0, TABLE_BLOCK, b""))
         self._unverified = np.ones(len(self._expected.digests) // 8, bool)
         self.verified = not len(self._unverified)
-        if len(self.content) <= VERIFIED_AT_ONCE:
+        if len(self.content) <= MAX_VERIFIED_ON_OPENING:
             self.verify()
 
     def verify(self) -> None:
@@ -192,7 +192,7 @@ class MappedFile:
             self._verify_blocks(np.flatnonzero(self._unverified))
 
     def verify_ranges(self, starts: np.ndarray, length: int) -> None:
-        """The stretches may be as long as a block."""
+        """The ranges may be as long as a block."""
         if not self.verified:
             blocks = np.concatenate([starts, starts + length - 1]) // self._expected.block
             if len(blocks := blocks[self._unverified[blocks]]):
@@ -201,8 +201,8 @@ class MappedFile:
     def _verify_blocks(self, blocks: np.ndarray) -> None:
         size, digests = self._expected.block, self._expected.digests
         for block in blocks.tolist():
-            found = xxh3_64(self.content[block * size : (block + 1) * size]).digest()
-            if found != digests[8 * block : 8 * block + 8]:
+            digest = xxh3_64(self.content[block * size : (block + 1) * size]).digest()
+            if digest != digests[8 * block : 8 * block + 8]:
                 raise self._checksums.mismatch(self._name)
         self._unverified[blocks] = False
         self.verified = not self._unverified.any()

@@ -20,7 +20,7 @@ from distrec.storage.uploads import uploading
 
 PathLike = str | os.PathLike[str]
 # A request to S3 waits some 20 ms for its first byte, so many are made at once, and none for very many bytes.
-REQUESTS_AT_ONCE, RANGE_BYTES, RANGES_AHEAD = 24, 1 << 23, 4
+CONCURRENT_REQUESTS, RANGE_BYTES, RANGES_AHEAD = 24, 1 << 23, 4
 _INPUT_STORES = {"gs://": "gcs", "abfs://": "azure"}
 """Each with the extra that reads it."""
 
@@ -59,9 +59,8 @@ def filesystem(path: str) -> AbstractFileSystem:
         try:
             return fsspec.filesystem(scheme.removesuffix("://"), use_listings_cache=False)
         except ImportError:
-            raise InputError(
-                f"Reading {scheme} needs an extra: pip install '.[{_INPUT_STORES[scheme]}]'"
-            ) from None
+            extra = _INPUT_STORES[scheme]
+            raise InputError(f"Reading {scheme} needs an extra: pip install '.[{extra}]'") from None
     if scheme != "s3://":
         raise InputError(f"{path.split('?')[0]} is neither a local path nor an s3://, gs:// or abfs:// one.")
     from distrec.storage.s3 import connect
@@ -73,7 +72,7 @@ def map_requests(request: Callable[[Item], Result], items: Sequence[Item], path:
     """Side by side if the path is remote."""
     if is_local(path) or len(items) < 2:
         return list(map(request, items))
-    return list(map_in_threads(request, items, REQUESTS_AT_ONCE))
+    return list(map_in_threads(request, items, CONCURRENT_REQUESTS))
 
 
 def size_of(path: str) -> int:
@@ -90,12 +89,6 @@ def is_file(path: str) -> bool:
 
 def is_folder(path: str) -> bool:
     return _kind(path) == "directory"
-
-
-def _kind(path: str) -> str | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return filesystem(path).info(os.path.realpath(path) if is_local(path) else path)["type"]
-    return None
 
 
 @contextmanager
@@ -123,9 +116,8 @@ def names_in(folder: str) -> list[str]:
             return sorted(os.listdir(folder))
         inside = folder.removeprefix(scheme_of(folder)) + "/"
         paths = filesystem(folder).ls(folder, detail=False)
-        return sorted(
-            {path.removeprefix(inside).rstrip("/") for path in paths if path.startswith(inside)} - {""}
-        )
+        names = {path.removeprefix(inside).rstrip("/") for path in paths if path.startswith(inside)}
+        return sorted(names - {""})
     return []
 
 
@@ -133,11 +125,8 @@ def files_under(folder: str) -> dict[str, int]:
     """The size of each file at any depth, by its path within the folder. A link counts as a file."""
     if not is_local(folder):
         require_writable_store(folder)
-        return {
-            name: size
-            for name, size in filesystem(folder).sizes_under(folder).items()
-            if name[-1:] not in "/"
-        }
+        objects = filesystem(folder).sizes_under(folder)
+        return {name: size for name, size in objects.items() if name[-1:] not in "/"}
     sizes: dict[str, int] = {}
     for name in names_in(folder):
         if os.path.isdir(path := f"{folder}/{name}") and not os.path.islink(path):
@@ -164,10 +153,6 @@ def remove(path: str) -> None:
         shutil.rmtree(path)
     elif os.path.lexists(path):
         os.remove(path)
-
-
-def _depth(path: str) -> int:
-    return path.count("/")
 
 
 def copy(source: str, target: str) -> None:
@@ -199,8 +184,8 @@ def move(source: str, target: str, last: str = "") -> None:
         os.replace(source, target)
         return
     names = list(files_under(source))
-    for some in ([name for name in names if name != last], [name for name in names if name == last]):
-        copy_files({f"{source}/{name}": f"{target}/{name}" for name in some})
+    for group in ([name for name in names if name != last], [name for name in names if name == last]):
+        copy_files({f"{source}/{name}": f"{target}/{name}" for name in group})
     if not names:
         copy_files({source: target})
     remove(source)
@@ -251,10 +236,20 @@ def write_json(path: str, content: Any) -> None:
 def flush_to_disk(path: str) -> None:
     """Make local files outlast a loss of power. S3 has done so by the time that a write returns."""
     if is_local(path):
-        for each in (Path(path), Path(path).parent, *Path(path).rglob("*")):
+        for entry in (Path(path), Path(path).parent, *Path(path).rglob("*")):
             with suppress(FileNotFoundError):  # Another worker's file may have just got its final name.
-                handle = os.open(each, os.O_RDONLY)
+                handle = os.open(entry, os.O_RDONLY)
                 try:
                     os.fsync(handle)
                 finally:
                     os.close(handle)
+
+
+def _kind(path: str) -> str | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return filesystem(path).info(os.path.realpath(path) if is_local(path) else path)["type"]
+    return None
+
+
+def _depth(path: str) -> int:
+    return path.count("/")

@@ -90,16 +90,16 @@ def _leased(folder: str, note: Callable[[str], None]) -> Iterator[Lease]:
                     lease.confirm()
                     write(current)
 
-    if found := version():
+    if previous := version():
         note(f"{folder} is locked. Waiting up to {SECONDS_TO_LAPSE} s to see whether its job is alive.")
         deadline = time.monotonic() + SECONDS_TO_LAPSE
-        while (current := version()) == found and time.monotonic() < deadline:
+        while (current := version()) == previous and time.monotonic() < deadline:
             time.sleep(1)
-        if current not in (found, None):
+        if current not in (previous, None):
             raise _in_use(folder)
-        found = current
+        previous = current
     try:
-        write(found)
+        write(previous)
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"Cannot write to {folder}. {error}") from None
     if not _content(path).startswith(lease.token.encode()):

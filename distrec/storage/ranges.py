@@ -37,10 +37,8 @@ class RangedFile(io.RawIOBase):
         while self._position < end:
             place = bisect_right(self._starts, self._position) - 1
             start, content = (self._starts[place], self._fetched[place]) if place >= 0 else (0, b"")
-            part = content[self._position - start : end - start] or read_bytes(
-                self._path, self._position, end
-            )
-            if not part:
+            fetched = content[self._position - start : end - start]
+            if not (part := fetched or read_bytes(self._path, self._position, end)):
                 break
             parts.append(part)
             self._position += len(part)

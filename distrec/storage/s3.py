@@ -14,6 +14,14 @@ SECONDS_OF_PATIENCE = 60
 MAX_CONNECTIONS = 64
 
 
+def connect() -> S3FileSystem:
+    """Credentials, region and endpoint come from the usual AWS settings, in each process."""
+    # Other processes write to the same folders, so a remembered listing would be stale.
+    # s3fs would read 50 MB ahead, and ask for the size of each small file before it reads it.
+    options = {"default_block_size": 1 << 23, "max_concurrency": 1}
+    return _S3(use_listings_cache=False, config_kwargs={"max_pool_connections": MAX_CONNECTIONS}, **options)
+
+
 class _S3(S3FileSystem):
     async def _call_s3(self, method: str, *arguments: Any, **request: Any) -> Any:
         """Every request passes through here."""
@@ -35,18 +43,11 @@ class _S3(S3FileSystem):
         prefix, sizes, page = f"{key}/" if key else "", dict[str, int](), dict[str, str]()
         while True:
             answer = self.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **page)
-            sizes |= {it["Key"].removeprefix(prefix): it["Size"] for it in answer.get("Contents", [])}
+            for entry in answer.get("Contents", []):
+                sizes[entry["Key"].removeprefix(prefix)] = entry["Size"]
             if not answer.get("IsTruncated"):
                 return sizes
             page = {"ContinuationToken": answer["NextContinuationToken"]}
-
-
-def connect() -> S3FileSystem:
-    """Credentials, region and endpoint come from the usual AWS settings, in each process."""
-    # Other processes write to the same folders, so a remembered listing would be stale.
-    # s3fs would read 50 MB ahead, and ask for the size of each small file before it reads it.
-    options = {"default_block_size": 1 << 23, "max_concurrency": 1}
-    return _S3(use_listings_cache=False, config_kwargs={"max_pool_connections": MAX_CONNECTIONS}, **options)
 
 
 def _may_pass(error: Exception) -> bool:

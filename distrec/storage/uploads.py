@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 # One connection carries about 90 MB/s.
-PART_BYTES, PARTS_AT_ONCE = 1 << 24, 4
+PART_BYTES, CONCURRENT_PARTS = 1 << 24, 4
 # S3 takes 10,000 parts, so they double in size after this many.
 PARTS_OF_ONE_SIZE = 1000
 
@@ -15,7 +15,7 @@ PARTS_OF_ONE_SIZE = 1000
 @contextmanager
 def uploading(s3: Any, path: str) -> Iterator["Upload"]:
     """The file appears whole when the block ends, or not at all."""
-    with ThreadPoolExecutor(PARTS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(CONCURRENT_PARTS) as threads:
         upload = Upload(s3, path, threads)
         try:
             yield upload
@@ -56,9 +56,8 @@ class Upload(io.RawIOBase):
             return
         if self._waiting:
             self._send_part()
-        self._call(
-            "complete_multipart_upload", MultipartUpload={"Parts": [it.result() for it in self._parts]}
-        )
+        parts = [part.result() for part in self._parts]
+        self._call("complete_multipart_upload", MultipartUpload={"Parts": parts})
 
     def abort(self) -> None:
         if "UploadId" in self._request:
@@ -68,16 +67,14 @@ class Upload(io.RawIOBase):
     def _send_part(self) -> None:
         if not self._parts:
             self._request["UploadId"] = self._call("create_multipart_upload")["UploadId"]
-        if len(self._parts) >= PARTS_AT_ONCE:  # This bounds the memory that waits to be sent.
-            self._parts[-PARTS_AT_ONCE].result()
+        if len(self._parts) >= CONCURRENT_PARTS:  # This bounds the memory that waits to be sent.
+            self._parts[-CONCURRENT_PARTS].result()
         self._parts.append(self._threads.submit(self._upload_part, len(self._parts) + 1, self._waiting))
         self._waiting = bytearray()
 
     def _upload_part(self, number: int, content: bytearray) -> dict[str, Any]:
-        return {
-            "PartNumber": number,
-            "ETag": self._call("upload_part", PartNumber=number, Body=content)["ETag"],
-        }
+        answer = self._call("upload_part", PartNumber=number, Body=content)
+        return {"PartNumber": number, "ETag": answer["ETag"]}
 
     def _call(self, method: str, **request: Any) -> Any:
         return self._s3.call_s3(method, **self._request, **request)
