@@ -1,4 +1,4 @@
-"""The model bundle: a folder with all that scoring needs. docs/scoring.md describes its files."""
+"""Finding, verifying, sealing and caching a bundle: the folder that scoring needs (see docs/scoring.md)."""
 
 import fcntl
 import os
@@ -21,7 +21,7 @@ from distrec.hashing import seed_of
 
 
 def read_manifest(folder: str) -> tuple[dict[str, Any], Config, str]:
-    """All that it says, then its config and its stamp."""
+    """The whole manifest, and then its config and its stamp."""
     with reading_bundle(folder):
         manifest = storage.read_json(BundlePaths(folder).manifest)
         if manifest["format_version"] > BUNDLE_VERSION:
@@ -37,11 +37,6 @@ def check_unchanged(folder: str, stamp: str) -> None:
         if storage.read_json(BundlePaths(folder).manifest)["stamp"] == stamp:
             return
     raise InputError(f"The model in {folder} was replaced while it was being read. Try again.")
-
-
-def _is_verified_in_use(name: str) -> bool:
-    """The files that can be far larger than what scoring reads of them. Each is opened as a `MappedFile`."""
-    return name == IN_BUNDLE.seen or bool(re.fullmatch(r"(\w+/)?(tables/\d+|factors)\.npy", name))
 
 
 @contextmanager
@@ -109,6 +104,11 @@ class LocalCopy:
             with suppress(BlockingIOError), _Lock(copy, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 if str(copy) != spare:
                     shutil.rmtree(copy)
+
+
+def _is_verified_in_use(name: str) -> bool:
+    """The files that can be far larger than what scoring reads of them. Each is opened as a `MappedFile`."""
+    return name == IN_BUNDLE.seen or bool(re.fullmatch(r"(\w+/)?(tables/\d+|factors)\.npy", name))
 
 
 class _Lock:

@@ -1,7 +1,7 @@
 """Telling the files that distrec wrote in a run's folders from those that the user has put among them.
 
-A sealed folder lists its own. The patterns here cover the rest: what format 1 wrote, what is added to a state
-after it is sealed, and what a killed run left unsealed.
+A sealed folder lists its files. The patterns here cover the rest: what format 1 wrote, what is added to a
+state after it is sealed, and what a killed run left unsealed.
 """
 
 import os
@@ -48,24 +48,24 @@ def owned_and_other_files(folder: str, pattern: str) -> tuple[list[str], list[st
     """The paths within a folder that distrec wrote, and all others."""
     names = list(storage.files_under(folder))
     known = re.compile(rf"({pattern})({re.escape(storage.PENDING)})?|{_HALF_WRITTEN}")
-    own = set(filter(known.fullmatch, names))
+    owned = set(filter(known.fullmatch, names))
     # Only a list in its proper place counts. One in the user's copy of a model is the user's.
-    for name in [name for name in own if name.rpartition("/")[2] == storage.CHECKSUMS]:
+    for name in [name for name in owned if name.rpartition("/")[2] == storage.CHECKSUMS]:
         inside = name.removesuffix(storage.CHECKSUMS)
         with suppress(storage.Damaged):
             listed = storage.Checksums.load(f"{folder}/{inside}".rstrip("/")).files
-            own.update(inside + it for it in listed)
-    return [name for name in names if name in own], [name for name in names if name not in own]
+            owned.update(inside + file for file in listed)
+    return [name for name in names if name in owned], [name for name in names if name not in owned]
 
 
 def remove_owned(folder: str, pattern: str) -> None:
     """Delete what distrec wrote in a folder, and the folder too if that leaves it empty."""
-    own, others = owned_and_other_files(folder, pattern)
+    owned, others = owned_and_other_files(folder, pattern)
     if not (others or storage.is_local(folder)):
         return storage.remove(folder)
     # A list goes last, so that a kill leaves none of its files behind as the user's.
-    seals = [name for name in own if name.rpartition("/")[2] == storage.CHECKSUMS]
-    for names in (set(own).difference(seals), seals):
+    seals = [name for name in owned if name.rpartition("/")[2] == storage.CHECKSUMS]
+    for names in (set(owned).difference(seals), seals):
         storage.remove_files([f"{folder}/{name}" for name in names])
     if storage.is_local(folder):
         for inner, _, _ in os.walk(folder, topdown=False):

@@ -13,8 +13,7 @@ from distrec.embeddings.tables import LocalShard, Tables, TableSpec
 from distrec.parallel import map_in_threads
 from distrec.storage import Checksums, MappedFile
 
-_BYTES_AT_ONCE, _READS_AHEAD, _TABLES_AT_ONCE = 1 << 24, 4, 4
-
+_BYTES_PER_BATCH, _READS_AHEAD, _REMOTE_THREADS = 1 << 24, 4, 4
 _LONGEST_HEADER = 4096
 
 
@@ -23,7 +22,7 @@ def save_parts(tables: Tables, folder: TablePaths) -> bool:
     files = [
         (values, part.start, path) for part in tables.parts() for values, path in stored_as(part, folder)
     ]
-    return all(list(map_in_threads(lambda file: save_rows(*file), files, _tables_at_once(folder))))
+    return all(list(map_in_threads(lambda file: save_rows(*file), files, _threads_for(folder))))
 
 
 def restore_parts(tables: Tables, folder: TablePaths) -> None:
@@ -42,9 +41,9 @@ def save_rows(rows: torch.Tensor, start: int, folder: str) -> bool:
     """Rows of a float32 matrix, in a file that is named after the first of them."""
     finite = True
     with storage.write_summed(f"{folder}/{start:010}") as file:
-        for some in rows.view(-1).split(_BYTES_AT_ONCE // 4):
-            finite &= bool(some.sum().isfinite())
-            file.write(some.cpu().numpy().data.cast("B"))
+        for chunk in rows.view(-1).split(_BYTES_PER_BATCH // 4):
+            finite &= bool(chunk.sum().isfinite())
+            file.write(chunk.cpu().numpy().data.cast("B"))
     return finite
 
 
@@ -55,52 +54,24 @@ def restore_rows(rows: torch.Tensor, start: int, total: int, folder: str) -> Non
         low, high = max(held.start, start), min(held.stop, start + len(rows))
         at = offset + (low - held.start) * width * 4
         if low < high:
-            pieces = rows[low - start : high - start].view(-1).split(_BYTES_AT_ONCE // 4)
-            wanted = [(path, at + place * _BYTES_AT_ONCE, len(piece)) for place, piece in enumerate(pieces)]
-            found = map_in_threads(lambda request: _read_floats(*request), wanted, _READS_AHEAD)
-            for piece, floats in zip(pieces, found, strict=True):
-                piece.copy_(torch.from_numpy(floats.copy()))
+            chunks = rows[low - start : high - start].view(-1).split(_BYTES_PER_BATCH // 4)
+            wanted = [(path, at + place * _BYTES_PER_BATCH, len(chunk)) for place, chunk in enumerate(chunks)]
+            contents = map_in_threads(lambda request: _read_floats(*request), wanted, _READS_AHEAD)
+            for chunk, floats in zip(chunks, contents, strict=True):
+                chunk.copy_(torch.from_numpy(floats.copy()))
 
 
 def gather_rows(rows: torch.Tensor, sources: np.ndarray, total: int, table: str) -> None:
     """Fill rows from those of a stored matrix that `sources` names. Where it is -1, a row is left alone."""
     width, order = rows.shape[1:].numel(), np.argsort(sources, kind="stable")
-    sources, step = sources[order], _BYTES_AT_ONCE // (4 * width)
+    sources, step = sources[order], _BYTES_PER_BATCH // (4 * width)
     for path, offset, held in _files_of(table, total):
         firsts = [*held[::step], held.stop]
         for first, (low, high) in zip(firsts, pairwise(np.searchsorted(sources, firsts)), strict=False):
             if low < high:
                 wanted, at = sources[low:high] - first, offset + (first - held.start) * width * 4
-                found = _read_floats(path, at, width * (int(wanted[-1]) + 1)).reshape(-1, *rows.shape[1:])
-                rows[order[low:high]] = torch.from_numpy(found[wanted]).to(rows.device)
-
-
-def _files_of(table: str, total: int) -> list[tuple[str, int, range]]:
-    """Of a joined table or a folder of parts: each file, the byte at which its rows start, and those rows."""
-    if table.endswith(".npy"):
-        with storage.open_file(table, block_size=4096) as file:
-            np.lib.format.read_magic(file)
-            np.lib.format.read_array_header_1_0(file)
-            return [(table, file.tell(), range(total))]
-    starts = list(map(int, _parts_in(table)))
-    if starts[:1] != [0]:
-        raise FileNotFoundError(f"{table} lacks its first rows")
-    return [(f"{table}/{first:010}", 0, range(first, stop)) for first, stop in pairwise([*starts, total])]
-
-
-def _tables_at_once(folder: str) -> int:
-    return 1 if storage.is_local(folder) else _TABLES_AT_ONCE
-
-
-def _parts_in(folder: str) -> list[str]:
-    return [name for name in storage.names_in(folder) if name.isdigit()]
-
-
-def _read_floats(path: str, start: int, count: int) -> np.ndarray:
-    content = storage.read_bytes(path, start, start + 4 * count)
-    if len(content) != 4 * count:
-        raise EOFError(f"{path} is cut short")
-    return np.frombuffer(content, np.float32)
+                stored = _read_floats(path, at, width * (int(wanted[-1]) + 1)).reshape(-1, *rows.shape[1:])
+                rows[order[low:high]] = torch.from_numpy(stored[wanted]).to(rows.device)
 
 
 def join_parts(specs: list[TableSpec], parts_folder: TablePaths, folder: TablePaths) -> None:
@@ -118,7 +89,7 @@ def join_parts(specs: list[TableSpec], parts_folder: TablePaths, folder: TablePa
             if file.size - header_size != 4 * spec.field.size * spec.width:
                 raise OSError(f"{parts} does not hold the whole table. Can every worker write there?")
 
-    list(map_in_threads(join, specs, _tables_at_once(folder)))
+    list(map_in_threads(join, specs, _threads_for(folder)))
 
 
 class MappedMatrix:
@@ -150,6 +121,8 @@ class MappedMatrix:
 
 
 class MappedTables(PlainTables):
+    """Stored tables that read from disk, and verify, only the rows that are asked for."""
+
     def __init__(self, specs: list[TableSpec], checksums: Checksums, inside: TablePaths) -> None:
         """`inside` is the tables' folder within the one that the checksums are of."""
         self._matrices = [MappedMatrix(checksums, inside.joined(spec.field.index)) for spec in specs]
@@ -159,3 +132,31 @@ class MappedTables(PlainTables):
         for matrix, rows in zip(self._matrices, codes, strict=True):
             matrix.verify_rows(rows.numpy())
         return super().fetch(codes)
+
+
+def _files_of(table: str, total: int) -> list[tuple[str, int, range]]:
+    """Of a joined table or a folder of parts: each file, the byte at which its rows start, and those rows."""
+    if table.endswith(".npy"):
+        with storage.open_file(table, block_size=4096) as file:
+            np.lib.format.read_magic(file)
+            np.lib.format.read_array_header_1_0(file)
+            return [(table, file.tell(), range(total))]
+    starts = list(map(int, _parts_in(table)))
+    if starts[:1] != [0]:
+        raise FileNotFoundError(f"{table} lacks its first rows")
+    return [(f"{table}/{first:010}", 0, range(first, stop)) for first, stop in pairwise([*starts, total])]
+
+
+def _threads_for(folder: str) -> int:
+    return 1 if storage.is_local(folder) else _REMOTE_THREADS
+
+
+def _parts_in(folder: str) -> list[str]:
+    return [name for name in storage.names_in(folder) if name.isdigit()]
+
+
+def _read_floats(path: str, start: int, count: int) -> np.ndarray:
+    content = storage.read_bytes(path, start, start + 4 * count)
+    if len(content) != 4 * count:
+        raise EOFError(f"{path} is cut short")
+    return np.frombuffer(content, np.float32)

@@ -42,7 +42,7 @@ class RunChain:
 
 @dataclass(frozen=True)
 class VocabCounts:
-    """The larger part of a lineage."""
+    """How often a chain of runs has met each value."""
 
     usage: dict[str, Usage]
     """By the index of a field with a vocabulary."""
@@ -50,12 +50,11 @@ class VocabCounts:
     """By the index of a large field: how many training rows have used each row of its table."""
 
     def save(self, folder: HandoverPaths) -> None:
+        usages, occurrences = self.usage.items(), self.occurrences.items()
         groups = {
-            folder.occurrences: {
-                index: it.astype(np.float32, copy=False) for index, it in self.occurrences.items()
-            },
-            folder.counts: {index: it.counts for index, it in self.usage.items()},
-            folder.last_runs: {index: np.ascontiguousarray(it.last_runs) for index, it in self.usage.items()},
+            folder.occurrences: {index: uses.astype(np.float32, copy=False) for index, uses in occurrences},
+            folder.counts: {index: usage.counts for index, usage in usages},
+            folder.last_runs: {index: np.ascontiguousarray(usage.last_runs) for index, usage in usages},
         }
         for path, arrays in groups.items():
             storage.write_bytes(path, safetensors.numpy.save(arrays))
@@ -63,12 +62,8 @@ class VocabCounts:
     @classmethod
     def load(cls, folder: HandoverPaths) -> "VocabCounts":
         counts, last_runs = read_arrays(folder.counts), read_arrays(folder.last_runs)
-        usage = {index: Usage(it, last_runs[index]) for index, it in counts.items()}
+        usage = {index: Usage(counts[index], last_runs[index]) for index in counts}
         return cls(usage, read_arrays(folder.occurrences))
-
-
-def read_arrays(path: str) -> dict[str, np.ndarray]:
-    return safetensors.numpy.load(storage.read_bytes(path))
 
 
 @dataclass(frozen=True)
@@ -111,7 +106,7 @@ class ParentRun:
 
 
 def verify_parent(path: str) -> None:
-    """A warm start reads nearly all of the earlier model and its handover, so both are verified whole."""
+    """A warm start reads nearly all of the parent's model and its handover, so both are verified whole."""
     parent = ParentRun.open(path)
     manifest = read_manifest(parent.model)[0]
     try:
@@ -119,3 +114,7 @@ def verify_parent(path: str) -> None:
             storage.Checksums.load(folder, required=manifest["format_version"] > 1).verify()
     finally:  # Files of two runs look like damage, so this has the last word.
         parent.check_unchanged()
+
+
+def read_arrays(path: str) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load(storage.read_bytes(path))

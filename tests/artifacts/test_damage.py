@@ -42,7 +42,7 @@ def test_damage_inside_any_file_of_a_model_is_refused(trained, ranking, tmp_path
 
 
 def test_a_large_table_is_verified_only_where_it_is_read(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(checksums, "VERIFIED_AT_ONCE", 0)
+    monkeypatch.setattr(checksums, "MAX_VERIFIED_ON_OPENING", 0)
     folder = shutil.copytree(f"{trained[0]['output']}/model", tmp_path / "model")
     whole, rows = distrec.load(trained[0]["output"]), make_rows(200)
     author = whole.encoder.layout.named("author")
@@ -62,7 +62,7 @@ def test_a_large_table_is_verified_only_where_it_is_read(trained, tmp_path, monk
 
 @pytest.mark.parametrize("name", ["catalogue/seen.arrow", "user/factors.npy", "item/factors.npy"])
 def test_large_pairs_and_factors_are_verified_before_they_are_used(ranking, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(checksums, "VERIFIED_AT_ONCE", 0)
+    monkeypatch.setattr(checksums, "MAX_VERIFIED_ON_OPENING", 0)
     monkeypatch.setattr(checksums, "TABLE_BLOCK", 4096)
     folder = shutil.copytree(f"{ranking['output']}/model", tmp_path / "model")
     storage.seal(str(folder))
@@ -72,7 +72,7 @@ def test_large_pairs_and_factors_are_verified_before_they_are_used(ranking, tmp_
         model.recommend(k=1)
 
 
-def test_a_warm_start_refuses_damage_in_the_earlier_run(trained, tmp_path):
+def test_a_warm_start_refuses_damage_in_the_parent_run(trained, tmp_path):
     earlier = shutil.copytree(trained[0]["output"], tmp_path / "earlier")
     pq.write_table(make_rows(300, seed=5), tmp_path / "next.parquet")
     warm = (f"train.warm_start={earlier}", f"data.train={tmp_path}/next.parquet", f"output={tmp_path}/next")
@@ -82,7 +82,7 @@ def test_a_warm_start_refuses_damage_in_the_earlier_run(trained, tmp_path):
     assert distrec.train(trained[0], *warm, quiet=True)["warm_start"]["runs"] == 1
 
 
-def test_a_file_summed_in_pieces_as_it_is_written_has_the_checksum_of_its_whole(tmp_path):
+def test_a_file_summed_in_chunks_as_it_is_written_has_the_checksum_of_its_whole(tmp_path):
     content = np.random.default_rng(0).bytes(3 * checksums.TABLE_BLOCK + 5)
     with storage.write_summed(f"{tmp_path}/inner/table.npy") as file:
         for start in range(0, len(content), 50_001):
