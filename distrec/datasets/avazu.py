@@ -16,20 +16,15 @@ _CATEGORIES = [
     *("device_id", "device_ip", "device_model", "device_type", "device_conn_type"),
     *(f"C{number}" for number in range(14, 22)),
 ]
-_COLUMNS = {"id": pa.uint64(), "click": pa.int8(), "hour": pa.timestamp("s")} | dict.fromkeys(
-    _CATEGORIES, pa.string()
-)
+_COLUMNS = {"id": pa.uint64(), "click": pa.int8(), "hour": pa.timestamp("s")}
+_COLUMNS |= dict.fromkeys(_CATEGORIES, pa.string())
 
 
 def avazu(download: Download) -> Converted:
     log = download.batches(LOG, _COLUMNS, header=True, date_format="%y%m%d%H")
-    features = dict.fromkeys(["hour", *_CATEGORIES], "category")
-    return Converted(
-        map(_with_time, joined(log, ROWS_GATHERED)),
-        None,
-        None,
-        {"task": "click", "data": {"label": "click", "time": "time"}, "context": {"features": features}},
-    )
+    context = {"features": dict.fromkeys(["hour", *_CATEGORIES], "category")}
+    settings = {"task": "click", "data": {"label": "click", "time": "time"}, "context": context}
+    return Converted(map(_with_time, joined(log, ROWS_GATHERED)), None, None, settings)
 
 
 def _with_time(rows: pa.Table) -> pa.Table:

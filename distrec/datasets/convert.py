@@ -39,13 +39,13 @@ SETS = {
 def dataset(name: str, source: storage.PathLike, out: storage.PathLike) -> str:
     """Write a download's log, any user and item tables and a config into `out`. Returns the config's path."""
     folder = storage.absolute(out)
-    with read_set(name, source) as found:
-        sides = {file: tables for file, tables in {USERS: found.users, ITEMS: found.items}.items() if tables}
+    with read_set(name, source) as data:
+        sides = {file: tables for file, tables in {USERS: data.users, ITEMS: data.items}.items() if tables}
         with replacing_set(folder, [CONFIG, LOG, *sides]) as staging:
             for file, tables in sides.items():
                 write_parquet(f"{staging}/{file}", tables)
-            log = _write_log(staging, found.log)
-            write_config(staging, folder, log, f"{MARK}# {SETS[name].credit}\n", found.settings)
+            log = _write_log(staging, data.log)
+            write_config(staging, folder, log, f"{MARK}# {SETS[name].credit}\n", data.settings)
     return f"{folder}/{CONFIG}"
 
 

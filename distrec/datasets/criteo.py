@@ -20,12 +20,9 @@ _COLUMNS = {"click": pa.int8()} | dict.fromkeys(_COUNTS, pa.int64()) | dict.from
 
 def criteo(download: Download) -> Converted:
     features = dict.fromkeys(_COUNTS, "number") | dict.fromkeys(_CATEGORIES, "category")
-    return Converted(
-        _numbered(joined(download.batches(LOG, _COLUMNS, separator="\t"), ROWS_GATHERED)),
-        None,
-        None,
-        {"task": "click", "data": {"label": "click", "time": "row"}, "context": {"features": features}},
-    )
+    settings = {"task": "click", "data": {"label": "click", "time": "row"}, "context": {"features": features}}
+    log = joined(download.batches(LOG, _COLUMNS, separator="\t"), ROWS_GATHERED)
+    return Converted(_numbered(log), None, None, settings)
 
 
 def _numbered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,15 +1,15 @@
 """Finding a publisher's files in a folder or an archive, and reading them."""
 
 import posixpath
-import tarfile
-import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from tarfile import TarError
 from typing import Any
+from zipfile import BadZipFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,7 +23,8 @@ from distrec.errors import InputError
 from distrec.readers.listing import natural_order
 from distrec.readers.text import BLOCK_BYTES
 
-DEEPEST = 3  # From the folder above KuaiRand-Pure/data/.
+MAX_DEPTH = 3  # From the folder above KuaiRand-Pure/data/.
+_READ_ERRORS = (pa.ArrowException, ValueError, OSError, EOFError, zlib.error, BadZipFile, TarError)
 
 Columns = dict[str, pa.DataType]
 
@@ -102,14 +103,12 @@ def open_download(source: storage.PathLike, patterns: tuple[str, ...]) -> Iterat
             elif storage.is_file(path) and path.endswith(".zip"):
                 disk, root = ZipFileSystem(stack.enter_context(storage.open_file(path))), ""
             elif storage.is_file(path) and path.endswith((".tar.gz", ".tgz")):
-                disk, root = (
-                    TarFileSystem(stack.enter_context(storage.open_file(path)), compression="gzip"),
-                    "",
-                )
+                archive = stack.enter_context(storage.open_file(path))
+                disk, root = TarFileSystem(archive, compression="gzip"), ""
             else:
                 raise InputError(f"{path} is not a folder, a .zip or a .tar.gz. Give the download's path.")
-            found = disk.find(root, maxdepth=DEEPEST)
-        yield Download(disk, _folder_with(list(patterns), found, path))
+            paths = disk.find(root, maxdepth=MAX_DEPTH)
+        yield Download(disk, _folder_with(list(patterns), paths, path))
 
 
 def _folder_with(patterns: list[str], paths: list[str], source: str) -> dict[str, str]:
@@ -117,7 +116,8 @@ def _folder_with(patterns: list[str], paths: list[str], source: str) -> dict[str
     for path in paths:
         folders[posixpath.dirname(path)].setdefault(_name_of(path), path)
     lacking = {
-        folder: [it for it in patterns if not _matching(names, it)] for folder, names in folders.items()
+        folder: [pattern for pattern in patterns if not _matching(names, pattern)]
+        for folder, names in folders.items()
     }
     whole = [folder for folder in folders if not lacking[folder]]
     if not whole:
@@ -135,7 +135,7 @@ def _name_of(path: str) -> str:
 
 def _matching(names: Collection[str], pattern: str) -> list[str]:
     """Of a pattern's alternatives, between bars, the first that has any files counts."""
-    choices = ([name for name in names if fnmatch(name, it)] for it in pattern.split("|"))
+    choices = ([name for name in names if fnmatch(name, choice)] for choice in pattern.split("|"))
     return sorted(next(filter(None, choices), []), key=natural_order)
 
 
@@ -146,9 +146,7 @@ def _split(lines: pa.Array, separator: str, columns: Columns) -> pa.Table:
         raise ValueError(
             f"expected {len(columns)} cells between {separator!r}, but a line is {wrong[0].as_py()!r}."
         )
-    return pa.table(
-        {name: pc.list_element(cells, at).cast(it) for at, (name, it) in enumerate(columns.items())}
-    )
+    return pa.table({name: pc.list_element(cells, at).cast(columns[name]) for at, name in enumerate(columns)})
 
 
 @contextmanager
@@ -157,14 +155,6 @@ def _reading(path: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        pa.ArrowException,
-        ValueError,
-        OSError,
-        EOFError,
-        zlib.error,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-    ) as error:
+    except _READ_ERRORS as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise InputError(f"Cannot read {path} as its publisher lays it out: {cause}") from None

@@ -30,6 +30,17 @@ SETTINGS = {
 }
 
 
+def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
+    """Write a log, user and item tables and a config into the folder `out`. Returns the config's path."""
+    if rows < 100 or seed < 0:
+        raise InputError("A log needs at least 100 rows, and a seed of zero or more.")
+    folder = storage.absolute(out)
+    with replacing_set(folder, [CONFIG, USERS, ITEMS, LOG]) as staging:
+        _write_tables(staging, rows, seed)
+        write_config(staging, folder, [LOG], MARK, SETTINGS)
+    return f"{folder}/{CONFIG}"
+
+
 @dataclass
 class _Population:
     """Entities whose hidden traits come partly from their features and partly from nowhere.
@@ -64,20 +75,8 @@ class _Population:
         return self.random.normal(0, effect, (size, 1 + FACTORS))
 
     def _with_holes(self, values: pa.Array) -> pa.Array:
-        return values.take(
-            pa.array(np.arange(self.count), mask=self.random.random(self.count) < MISSING_SHARE)
-        )
-
-
-def generate(out: storage.PathLike, rows: int = 200_000, seed: int = 0) -> str:
-    """Write a log, user and item tables and a config into the folder `out`. Returns the config's path."""
-    if rows < 100 or seed < 0:
-        raise InputError("A log needs at least 100 rows, and a seed of zero or more.")
-    folder = storage.absolute(out)
-    with replacing_set(folder, [CONFIG, USERS, ITEMS, LOG]) as staging:
-        _write_tables(staging, rows, seed)
-        write_config(staging, folder, [LOG], MARK, SETTINGS)
-    return f"{folder}/{CONFIG}"
+        missing = self.random.random(self.count) < MISSING_SHARE
+        return values.take(pa.array(np.arange(self.count), mask=missing))
 
 
 def _write_tables(folder: str, rows: int, seed: int) -> None:

@@ -36,14 +36,13 @@ _TEXTS = ("user_active_degree", "_range", "video_type", "upload_dt", "upload_typ
 
 
 def kuairand(download: Download, reactions: bool = False) -> Converted:
-    log = download.batches(
-        _LOGS, _LOG | dict.fromkeys(REACTIONS if reactions else (), pa.int64()), header=True
-    )
+    columns = _LOG | dict.fromkeys(REACTIONS if reactions else (), pa.int64())
+    log = download.batches(_LOGS, columns, header=True)
     videos = download.batches(_VIDEOS, _columns("video_id", _VIDEO), header=True)
     return Converted(
-        (it.drop_columns("hourmin").append_column("hour", pc.divide(it["hourmin"], 100)) for it in log),
+        (rows.drop_columns("hourmin").append_column("hour", pc.divide(rows["hourmin"], 100)) for rows in log),
         download.batches(_USERS, _columns("user_id", _USER), header=True),
-        (it.drop_columns("tag").append_column("tag", pc.split_pattern(it["tag"], ",")) for it in videos),
+        map(_with_tag_lists, videos),
         {
             "task": "click",
             "data": {"label": "is_click", "time": "time_ms"},
@@ -54,8 +53,11 @@ def kuairand(download: Download, reactions: bool = False) -> Converted:
     )
 
 
+def _with_tag_lists(videos: pa.Table) -> pa.Table:
+    return videos.drop_columns("tag").append_column("tag", pc.split_pattern(videos["tag"], ","))
+
+
 def _columns(id_column: str, features: dict[str, str]) -> Columns:
     """Codes are read as floats, which is how the publisher writes a column that has gaps."""
-    return {id_column: pa.int64()} | {
-        it: pa.string() if it.endswith(_TEXTS) else pa.float64() for it in features
-    }
+    types = {name: pa.string() if name.endswith(_TEXTS) else pa.float64() for name in features}
+    return {id_column: pa.int64()} | types

@@ -19,21 +19,15 @@ GENRES = [
 TRAINING_SHARE = 0.8
 """By default, no more than the latest fifth of a log is held out."""
 
-_INTEGER, _TEXT = pa.int64(), pa.string()
-_RATINGS = {"user_id": _INTEGER, "item_id": _INTEGER, "rating": pa.float32(), "time": _INTEGER}
+_INT, _TEXT = pa.int64(), pa.string()
+_RATINGS = {"user_id": _INT, "item_id": _INT, "rating": pa.float32(), "time": _INT}
 _PROFILE = {"age": "number", "gender": "category", "occupation": "category", "zip_code": "category"}
 _FILM = {"title": "text", "year": "number", "genres": "set"}
 
 
 def ml_100k(download: Download) -> Converted:
-    profile = {"user_id": _INTEGER, "age": _INTEGER, "gender": _TEXT, "occupation": _TEXT, "zip_code": _TEXT}
-    film = {
-        "item_id": _INTEGER,
-        "title": _TEXT,
-        "released": pa.timestamp("s"),
-        "on_video": _TEXT,
-        "url": _TEXT,
-    }
+    profile = {"user_id": _INT, "age": _INT, "gender": _TEXT, "occupation": _TEXT, "zip_code": _TEXT}
+    film = {"item_id": _INT, "title": _TEXT, "released": pa.timestamp("s"), "on_video": _TEXT, "url": _TEXT}
     columns = film | dict.fromkeys(GENRES, pa.bool_())
     films = download.table("u.item", columns, separator="|", encoding="latin-1", date_format="%d-%b-%Y")
     genres = [[name for name, flag in flags.items() if flag] for flags in films.select(GENRES).to_pylist()]
@@ -46,13 +40,7 @@ def ml_100k(download: Download) -> Converted:
 
 
 def ml_1m(download: Download) -> Converted:
-    profile = {
-        "user_id": _INTEGER,
-        "gender": _TEXT,
-        "age": _INTEGER,
-        "occupation": _INTEGER,
-        "zip_code": _TEXT,
-    }
+    profile = {"user_id": _INT, "gender": _TEXT, "age": _INT, "occupation": _INT, "zip_code": _TEXT}
     return Converted(
         download.batches("ratings.dat", _RATINGS, separator="::"),
         download.batches("users.dat", profile, separator="::"),
@@ -64,7 +52,7 @@ def ml_1m(download: Download) -> Converted:
 def ml_10m(download: Download, later_tags: bool = False) -> Converted:
     """Tags that were written after the training rows would tell of the held-out ones, so they are dropped."""
     ratings = download.table("ratings.dat", _RATINGS, separator="::")
-    columns = {"user_id": _INTEGER, "item_id": _INTEGER, "tag": _TEXT, "time": _INTEGER}
+    columns = {"user_id": _INT, "item_id": _INT, "tag": _TEXT, "time": _INT}
     tags = download.table("tags.dat", columns, separator="::")
     if not later_tags:
         tags = tags.filter(tags["time"].to_numpy() < np.quantile(ratings["time"].to_numpy(), TRAINING_SHARE))
@@ -77,15 +65,13 @@ def ml_10m(download: Download, later_tags: bool = False) -> Converted:
 
 
 def _movies(download: Download, encoding: str) -> pa.Table:
-    columns = {"item_id": _INTEGER, "title": _TEXT, "genres": _TEXT}
+    columns = {"item_id": _INT, "title": _TEXT, "genres": _TEXT}
     films = download.table("movies.dat", columns, separator="::", encoding=encoding)
     return _described(films, pc.split_pattern(films["genres"], "|"))
 
 
 def _described(films: pa.Table, genres: pa.Array) -> pa.Table:
-    years = pc.struct_field(pc.extract_regex(films["title"], r"\((?P<year>\d{4})\)\s*$"), "year").cast(
-        _INTEGER
-    )
+    years = pc.struct_field(pc.extract_regex(films["title"], r"\((?P<year>\d{4})\)\s*$"), "year").cast(_INT)
     return pa.table({"item_id": films["item_id"], "title": films["title"], "year": years, "genres": genres})
 
 

@@ -1,4 +1,4 @@
-"""Writing a data set's folder. A record of checksums tells distrec's files from those that a user changed."""
+"""Writing a data set's folder. A list of checksums tells distrec's files from those that a user changed."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +15,7 @@ from distrec.readers.files import checksum_of
 
 CONFIG, USERS, ITEMS = "config.yaml", "users.parquet", "items.parquet"
 ROWS_GATHERED, MAX_ROWS_IN_GROUP = 100_000, 1 << 17
-_RECORD, _STAGING = ".distrec-set.json", ".distrec-partial"
+_MANIFEST, _STAGING = ".distrec-set.json", ".distrec-partial"
 
 
 @contextmanager
@@ -59,13 +59,13 @@ def write_parquet(path: str, tables: Iterable[pa.Table]) -> None:
 
 
 def _refuse_others(folder: str, names: Iterable[str]) -> None:
-    record = _read_record(folder)
+    manifest = _read_manifest(folder)
     for name in _files_under(folder, names):
-        if name not in record:
+        if name not in manifest:
             raise InputError(
                 f"{folder}/{name} exists and would be replaced. Move it, or give another folder."
             )
-        if checksum_of(f"{folder}/{name}") not in record[name]:
+        if checksum_of(f"{folder}/{name}") not in manifest[name]:
             raise InputError(
                 f"{folder}/{name} was changed after distrec wrote it, and would be replaced. Move it, or "
                 "give another folder."
@@ -73,25 +73,24 @@ def _refuse_others(folder: str, names: Iterable[str]) -> None:
 
 
 def _commit(staging: str, folder: str) -> None:
-    earlier = _read_record(folder)
-    new = {
-        name: [checksum_of(f"{staging}/{name}")] for name in _files_under(staging, storage.names_in(staging))
-    }
+    earlier = _read_manifest(folder)
+    staged = _files_under(staging, storage.names_in(staging))
+    new = {name: [checksum_of(f"{staging}/{name}")] for name in staged}
     # Should this be killed half way, the files of both sets are known to be distrec's.
     both = {name: earlier.get(name, []) + new.get(name, []) for name in earlier | new}
-    storage.write_json(f"{folder}/{_RECORD}", both)
-    for name in _files_under(folder, {it.partition("/")[0] for it in earlier}):
+    storage.write_json(f"{folder}/{_MANIFEST}", both)
+    for name in _files_under(folder, {file.partition("/")[0] for file in earlier}):
         if name not in new and checksum_of(f"{folder}/{name}") in earlier.get(name, []):
             storage.remove(f"{folder}/{name}")
     for name in sorted(new, key=CONFIG.__eq__):
         storage.move(f"{staging}/{name}", f"{folder}/{name}")
-    storage.write_json(f"{folder}/{_RECORD}", new)
+    storage.write_json(f"{folder}/{_MANIFEST}", new)
 
 
-def _read_record(folder: str) -> dict[str, list[int]]:
+def _read_manifest(folder: str) -> dict[str, list[int]]:
     """For each file, the checksums that distrec may have left it with."""
     with suppress(FileNotFoundError, ValueError):
-        return storage.read_json(f"{folder}/{_RECORD}")
+        return storage.read_json(f"{folder}/{_MANIFEST}")
     return {}
 
 
@@ -99,6 +98,6 @@ def _files_under(folder: str, names: Iterable[str]) -> Iterator[str]:
     """The files that have these names in the folder, or lie in folders that do. Hidden ones do not count."""
     for name in sorted(set(names) & set(storage.names_in(folder))):
         if storage.is_folder(path := f"{folder}/{name}"):
-            yield from (f"{name}/{it}" for it in _files_under(path, storage.names_in(path)))
+            yield from (f"{name}/{file}" for file in _files_under(path, storage.names_in(path)))
         elif not name.startswith("."):
             yield name
