@@ -13,9 +13,8 @@ from distrec.features.values import Values, id_keys
 from distrec.hashing import random_bits
 from distrec.inspection.sample import Sample
 
-CELLS_JUDGED = 5000
-
-LEAST_SHARE, LEAST_SHARE_BY_COUNT = 0.01, 0.05
+MAX_CELLS = 5000  # The form of a column's cells is told from this many.
+MIN_SHARE, MIN_SHARE_BY_COUNT = 0.01, 0.05
 MIN_IDS, MAX_PLACEHOLDERS = 10, 5
 _NOBODY = r"(?i)\W*(n/?a|none|null|nil|nan|unknown|undefined|missing|not set|guest|anonymous|anon)?\W*"
 
@@ -88,6 +87,8 @@ class Members:
 
 @dataclass(frozen=True)
 class Placeholders:
+    """Values such as `NA` or -1 that stand for no ID, which training would take for one busy user or item."""
+
     keys: list[int]
     spellings: list[str]
     share: float
@@ -102,7 +103,7 @@ class Placeholders:
 def find_placeholders(name: str, sample: Sample) -> Placeholders | None:
     """IDs that lead the others in rows: by a little if they are odd in form too, or else by far."""
     # Files may differ in the ID's type, and a type that they all fit could round it.
-    keys = np.concatenate([id_keys(name, it.rows[name]) for it in sample.slices])
+    keys = np.concatenate([id_keys(name, slice_.rows[name]) for slice_ in sample.slices])
     column = sample.column(name)
     distinct, counts = distinct_keys(keys)
     order = np.argsort(-counts, kind="stable")
@@ -110,16 +111,16 @@ def find_placeholders(name: str, sample: Sample) -> Placeholders | None:
     rest = distinct[MAX_PLACEHOLDERS:]
     # A whole number is its own key, and the keys of other text are spread over 64 bits.
     numbered = bool(((rest >= 0) & (rest < 2**56)).all())
-    found: dict[int, str] = {}
+    cells: dict[int, str] = {}
     next_share = shares[MAX_PLACEHOLDERS] if len(distinct) >= MIN_IDS else np.inf
-    for place in np.flatnonzero(shares[:MAX_PLACEHOLDERS] >= LEAST_SHARE)[::-1]:
+    for place in np.flatnonzero(shares[:MAX_PLACEHOLDERS] >= MIN_SHARE)[::-1]:
         cell, share = str(column[int(np.argmax(keys == distinct[place]))]).removesuffix(".0"), shares[place]
         odd = (numbered and not cell.isdigit()) or cell == "-1"
         lead = 4 if re.fullmatch(r"[0-]+|9{3,}", cell) else 10
-        outnumbers = share >= max(lead * next_share, LEAST_SHARE_BY_COUNT)
+        outnumbers = share >= max(lead * next_share, MIN_SHARE_BY_COUNT)
         if re.fullmatch(_NOBODY, cell) or outnumbers or (odd and share >= 2 * next_share):
-            found = {place: cell} | found
+            cells = {place: cell} | cells
         else:
             next_share = max(next_share, share)
-    places = list(found)
-    return Placeholders(distinct[places].tolist(), [*found.values()], shares[places].sum()) if found else None
+    places, spellings = list(cells), list(cells.values())
+    return Placeholders(distinct[places].tolist(), spellings, shares[places].sum()) if cells else None

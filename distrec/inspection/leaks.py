@@ -20,8 +20,8 @@ MIN_OF_A_CLASS, BUCKETS = 20, 32
 CHANCE = 1e-4
 RARE = 0.2
 # As shares of the rows with one outcome.
-LEAST_MEMBER_SHARE, MAX_SHOWN_AGAIN = 0.05, 0.25
-
+MIN_MEMBER_SHARE, MAX_SHOWN_AGAIN = 0.05, 0.25
+# For telling totals of the labels.
 MIN_IDS, MAX_LEFT, STANDARD_ERRORS = 30, 0.7, 4
 LARGEST_COUNT = 1e9
 
@@ -34,7 +34,7 @@ class Leak:
 
 class LeakFinder:
     def __init__(self, labels: np.ndarray, ids: dict[str, np.ndarray]) -> None:
-        """`ids` are each row's keys, by side. Ratings are judged as above their mean or not."""
+        """`ids` are each row's keys, by side. Ratings are classed as above their mean or not."""
         self.labels, self.ids, self.known = labels, ids, np.isfinite(labels)
         known = labels[self.known]
         self.high = known > known.sum() / max(len(known), 1)
@@ -48,43 +48,42 @@ class LeakFinder:
     def on_rows(self, rows: np.ndarray) -> "LeakFinder":
         return LeakFinder(self.labels[rows], {side: keys[rows] for side, keys in self.ids.items()})
 
-    def judge(self, name: str, values: Values, owner: str | None) -> Leak | None:
+    def find(self, name: str, values: Values, owner: str | None) -> Leak | None:
         """What is fixed for a user or an item is known beforehand, so it may be as strong as it likes."""
         if self.high.all() or not self.high.any():
             return None
         values = values.take(np.flatnonzero(self.known))
         keys, named = cell_keys(values), names.is_outcome(name) and not owner
-        found = [self._judge_rows(what, rows) for what, rows in _marked(keys, bool(owner))]
+        leaks = [self._leak_in_rows(what, rows) for what, rows in _marked(keys, bool(owner))]
         auc = self.auc(values)
         if is_members(values):
-            found.append(self._judge_own_item(values))
+            leaks.append(self._leak_of_item(values))
             if not owner:
                 members = Members.of(values)
-                found += self._judge_members(members)
+                leaks += self._leaks_of_members(members)
                 auc = max(auc, self._auc_of(members.log_odds(self.high, self._learnt)))
         predicts = f"alone, it predicts the label with an AUC of {auc:.2f}"
         if auc >= (SURE_AUC if owner else DOUBTFUL_AUC):
-            found.append(Leak(predicts, auc >= SURE_AUC and not owner))
-        if owner and is_total_of_labels(values, self.ids[owner][self.known], self.labels[self.known]):
+            leaks.append(Leak(predicts, auc >= SURE_AUC and not owner))
+        if owner and _is_total_of_labels(values, self.ids[owner][self.known], self.labels[self.known]):
             return Leak(f"it seems to be a total or a mean of each {owner}'s labels in these very rows", True)
-        if leak := max(filter(None, found), key=lambda it: it.sure, default=None):
+        if leak := max(filter(None, leaks), key=lambda leak: leak.sure, default=None):
             # Where an item was shown is decided before the click, however much it matters.
             honest = names.suggests(name, names.LAYOUT) and not (leak.sure or named)
             return None if honest else Leak(leak.evidence, leak.sure or named)
-        if not owner and auc >= self._least_auc_by_name(name, values, keys):
+        if not owner and auc >= self._min_auc_by_name(name, values, keys):
             return Leak(f"it is named like a user's response, and {predicts}", False)
         if named and ((keys != MISSING) & (keys != 0)).mean() < RARE:
             return Leak("it is seldom set, and is named like a user's response", False)
         return None
 
     def auc(self, values: Values, high: np.ndarray | None = None) -> float:
-        """Of each value's mean label, learnt on half of the known rows and judged on the other half."""
+        """Of each value's mean label, learnt on half of the known rows and evaluated on the other half."""
         high = self.high if high is None else high
         keys = _buckets(values) if is_numbers(values) else cell_keys(values)
         codes, learnt = pc.dictionary_encode(pa.array(keys)).indices.to_numpy(), self._learnt
-        hits, counts = (
-            np.bincount(codes[rows], minlength=codes.max() + 1) for rows in (learnt & high, learnt)
-        )
+        size = codes.max() + 1
+        hits, counts = (np.bincount(codes[rows], minlength=size) for rows in (learnt & high, learnt))
         auc = self._auc_of(((hits + high.mean()) / (counts + 1))[codes], high)
         if is_numbers(values):  # A rare label is too thinly spread over the buckets to show a plain trend.
             trend = self._auc_of(np.nan_to_num(values, nan=-np.inf), high)
@@ -111,7 +110,7 @@ class LeakFinder:
         highs, lows = (np.bincount(ranks[rows], minlength=ranks.max() + 1) for rows in (high, ~high))
         return float(highs @ (np.cumsum(lows) - lows / 2) / highs.sum() / lows.sum())
 
-    def _least_auc_by_name(self, name: str, values: Values, keys: np.ndarray) -> float:
+    def _min_auc_by_name(self, name: str, values: Values, keys: np.ndarray) -> float:
         """A flag or an amount that is named like a response need only go with the label."""
         flag = len(distinct_keys(keys)[0]) <= 2
         if not (names.is_outcome(name) or (flag and names.is_outcome(name, names.OUTCOME_FLAG))):
@@ -120,31 +119,29 @@ class LeakFinder:
         weak = min(0.5 + max(self._auc_noise, 0.03), NAMED_AUC)
         return weak if plain and (flag or is_numbers(values)) else NAMED_AUC
 
-    def _judge_own_item(self, lists: pa.LargeListArray) -> Leak | None:
+    def _leak_of_item(self, lists: pa.LargeListArray) -> Leak | None:
         """An item that is shown again is in an honest history too, but such rows are few."""
         rows, holds = member_rows(lists), np.zeros(len(lists), bool)
         holds[rows[lists.flatten().to_numpy() == self.ids["item"][self.known][rows]]] = True
-        leak = self._judge_rows("it holds the row's own item", holds)
+        leak = self._leak_in_rows("it holds the row's own item", holds)
         if not leak or max(holds[self.high].mean(), holds[~self.high].mean()) >= MAX_SHOWN_AGAIN:
             return leak
         return Leak(leak.evidence, False) if holds.mean() >= 0.01 else None
 
-    def _judge_members(self, members: Members) -> list[Leak | None]:
+    def _leaks_of_members(self, members: Members) -> list[Leak | None]:
         """The members that go most with each outcome. Among many, some seem to by chance."""
         highs, lows, usual = members.counts(self.high), members.counts(~self.high), self.high.mean()
-        found = []
-        for own, other, rows, share in (
-            (highs, lows, self.high, usual),
-            (lows, highs, ~self.high, 1 - usual),
-        ):
-            common = np.flatnonzero(own >= LEAST_MEMBER_SHARE * rows.sum())
-            proven = bdtrc(own[common] - 1, (own + other)[common], share) < CHANCE / max(len(own), 1)
+        leaks = []
+        outcomes = (highs, lows, self.high, usual), (lows, highs, ~self.high, 1 - usual)
+        for hits, misses, rows, share in outcomes:
+            common = np.flatnonzero(hits >= MIN_MEMBER_SHARE * rows.sum())
+            proven = bdtrc(hits[common] - 1, (hits + misses)[common], share) < CHANCE / max(len(hits), 1)
             if len(common := common[proven]):
-                member = common[np.argmax(own[common] / (other[common] + 1))]
-                found.append(self._judge_rows("it holds one word or member", members.rows_with(member)))
-        return found
+                member = common[np.argmax(hits[common] / (misses[common] + 1))]
+                leaks.append(self._leak_in_rows("it holds one word or member", members.rows_with(member)))
+        return leaks
 
-    def _judge_rows(self, what: str, rows: np.ndarray) -> Leak | None:
+    def _leak_in_rows(self, what: str, rows: np.ndarray) -> Leak | None:
         count, hits, usual = int(rows.sum()), int(self.high[rows].sum()), self.high.mean()
         if count in (0, len(rows)):
             return None
@@ -178,7 +175,12 @@ def _buckets(numbers: np.ndarray) -> np.ndarray:
     return np.where(finite, np.searchsorted(edges, numbers), -1)
 
 
-def is_total_of_labels(values: Values, ids: np.ndarray, labels: np.ndarray) -> bool:
+def _is_total_of_labels(values: Values, ids: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a user's or an item's column was taken over the log's own rows, as its count of clicks is.
+
+    Whatever is known of an item beforehand, its mean label still strays from that by chance, since its rows
+    are few. A column that predicts the mean better than chance allows has counted those rows.
+    """
     if not isinstance(values, np.ndarray):
         return False
     # Small counts are drafted as categories, whose keys are the numbers themselves.
@@ -188,10 +190,9 @@ def is_total_of_labels(values: Values, ids: np.ndarray, labels: np.ndarray) -> b
     repeated = np.bincount(codes) > 1
     if repeated.sum() < MIN_IDS:
         return False
-    counts, sums, squares, totals = (
-        np.bincount(codes, it)[repeated] for it in (None, labels[rows], labels[rows] ** 2, numbers[rows])
-    )
-    means, own = sums / counts, totals / counts
+    terms = None, labels[rows], labels[rows] ** 2, numbers[rows]
+    counts, sums, squares, totals = (np.bincount(codes, term)[repeated] for term in terms)
+    means, levels = sums / counts, totals / counts
     by_chance = (squares - sums * means) / (counts - 1)
 
     def too_close(*predictors: np.ndarray) -> bool:
@@ -203,4 +204,4 @@ def is_total_of_labels(values: Values, ids: np.ndarray, labels: np.ndarray) -> b
         return bool(proven and left.sum() < MAX_LEFT * by_chance.sum())
 
     # Some logs are made to have one click in so many rows, which needs no column to tell.
-    return too_close(own, own / counts) and not too_close()
+    return too_close(levels, levels / counts) and not too_close()

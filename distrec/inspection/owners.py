@@ -32,9 +32,9 @@ class Owners:
         """By the values alone. A number may drift a little, as a count of followers does."""
         keys = cell_keys(values)
         levels = np.searchsorted(np.sort(values), values) / len(keys) if is_numbers(values) else None
-        found = {side: steadiness(keys, *pairs, levels) for side, pairs in self._pairs.items()}
-        side = max(found, key=found.__getitem__)
-        return side if found[side] >= STEADY else None
+        scores = {side: steadiness(keys, *pairs, levels) for side, pairs in self._pairs.items()}
+        side = max(scores, key=scores.__getitem__)
+        return side if scores[side] >= STEADY else None
 
 
 def steadiness(
@@ -44,33 +44,34 @@ def steadiness(
     known = (keys[rows] != MISSING) & (keys[others] != MISSING)
     rows, others = rows[known], others[known]
     strangers = np.roll(others, len(others) // 2)
-    changes, by_chance = ((keys[rows] != keys[it]).sum() for it in (others, strangers))
+    changes, by_chance = ((keys[rows] != keys[paired]).sum() for paired in (others, strangers))
     if by_chance < MIN_CHANGES:
         return 0.0
     if levels is not None:
-        changes, by_chance = (np.abs(levels[rows] - levels[it]).sum() for it in (others, strangers))
+        changes, by_chance = (np.abs(levels[rows] - levels[paired]).sum() for paired in (others, strangers))
     return float(1 - changes / by_chance)
 
 
 def named_side(name: str, id_names: dict[str, str]) -> str | None:
     """The side that a name begins with, as `user_age` does, or `video_length` beside `video_id`."""
-    if names.suggests(name, names.LAYOUT) or all(names.suggests(name, it) for it in names.SIDES.values()):
+    names_both = all(names.suggests(name, words) for words in names.SIDES.values())
+    if names_both or names.suggests(name, names.LAYOUT):
         return None
     if re.fullmatch(r"[A-Za-z]_?\d+", name):  # One of a numbered series, such as I1 to I13.
         return None
-    starts = {side: names.words_of(it)[:1] for side, it in id_names.items()}
+    starts = {side: names.words_of(id_name)[:1] for side, id_name in id_names.items()}
     for side, words in names.SIDES.items():
-        own = starts[side] if starts["user"] != starts["item"] else []
-        if set(names.words_of(name)[:1]) & {*words.split(), *own}:
+        id_words = starts[side] if starts["user"] != starts["item"] else []
+        if set(names.words_of(name)[:1]) & {*words.split(), *id_words}:
             return side
     return None
 
 
-def _pairs_of(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Random pairs of rows with one ID. A row that was logged twice proves nothing, so the other differs."""
-    order = np.lexsort((random_bits(np.arange(len(own)), "pairs"), random_bits(own, "pairs")))
+def _pairs_of(ids: np.ndarray, partners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Random pairs of rows with one ID and two partners, since a row that was logged twice proves nothing."""
+    order = np.lexsort((random_bits(np.arange(len(ids)), "pairs"), random_bits(ids, "pairs")))
     rows, others = order[:-1], order[1:]
-    twice = (other[rows] == other[others]) & (other[rows] != MISSING)
-    paired = np.flatnonzero((own[rows] == own[others]) & (own[rows] != MISSING) & ~twice)
+    twice = (partners[rows] == partners[others]) & (partners[rows] != MISSING)
+    paired = np.flatnonzero((ids[rows] == ids[others]) & (ids[rows] != MISSING) & ~twice)
     paired = paired[:: 1 + len(paired) // MAX_PAIRS]
     return rows[paired], others[paired]

@@ -69,44 +69,44 @@ def find_responses(
         if leaks[name] or not _is_setting(name, values, visits)
     }
     events = {name: event for name, values in columns.items() if (event := Event.of(values))}
-    found = _earlier_steps(finder, events)
+    reasons = _earlier_steps(finder, events)
     if len(visits[0]) >= MIN_PAIRS:  # Without users, their own traits would look like steps.
-        found = _funnels(finder, events) | found
-    steps = [name for name, it in events.items() if it.is_flag and (leaks[name] or name in found)]
+        reasons = _funnels(finder, events) | reasons
+    steps = [name for name, event in events.items() if event.is_flag and (leaks[name] or name in reasons)]
     steps = sorted(steps, key=lambda name: -events[name].rows.sum())[:MAX_FOLLOWED]
     for name, values in columns.items():
         for step in steps:
-            if not (leaks[name] or name in found) and _follows(
-                finder, values, events.get(name), events[step]
-            ):
-                found[name] = f"it goes with {step!r}, which seems to be a response of the user's"
-    return {name: Leak(evidence, False) for name, evidence in found.items() if not leaks[name]}
+            noted = leaks[name] or name in reasons
+            if not noted and _follows(finder, values, events.get(name), events[step]):
+                reasons[name] = f"it goes with {step!r}, which seems to be a response of the user's"
+    return {name: Leak(evidence, False) for name, evidence in reasons.items() if not leaks[name]}
 
 
 def _earlier_steps(finder: LeakFinder, events: dict[str, Event]) -> dict[str, str]:
     """What the label implies: that a flag is set, as `clicked`, or that it is not, as `skipped`."""
-    found = {}
+    reasons = {}
     for name, event in events.items():
         ways = {"set": event.rows, "not set": ~event.rows} if event.is_flag else {"set": event.rows}
         for state, rows in ways.items():
             if IMPLIES.holds(finder.high, rows):
                 shares = f"{rows[finder.high].mean():.0%} of rows, against {rows.mean():.0%} of all"
-                found[name] = f"where {finder.outcome}, it is {state} in {shares}, like an earlier step"
-    return found
+                reasons[name] = f"where {finder.outcome}, it is {state} in {shares}, like an earlier step"
+    return reasons
 
 
 def _funnels(finder: LeakFinder, events: dict[str, Event]) -> dict[str, str]:
     """A flag that makes the label much likelier, with another that is set only where it is."""
-    flags = {name: it.rows for name, it in events.items() if it.is_flag}
+    flags = {name: event.rows for name, event in events.items() if event.is_flag}
     paired = [name for name, rows in flags.items() if GOES_WITH.holds(rows, finder.high)]
     paired = sorted(paired, key=lambda name: -flags[name].sum())[:MAX_PAIRED]
-    found: dict[str, str] = {}
-    for earlier, later in product([it for it in paired if RAISES.holds(flags[it], finder.high)], paired):
+    reasons: dict[str, str] = {}
+    raising = [name for name in paired if RAISES.holds(flags[name], finder.high)]
+    for earlier, later in product(raising, paired):
         # Flags that imply each other are one fact written twice.
         if IMPLIES.holds(flags[later], flags[earlier]) and flags[later][flags[earlier]].mean() < 0.9:
             evidence = f"{later!r} is set only with {earlier!r}, like steps of a funnel towards the label"
-            found = {later: evidence, earlier: evidence} | found
-    return found
+            reasons = {later: evidence, earlier: evidence} | reasons
+    return reasons
 
 
 def _follows(finder: LeakFinder, values: Values, event: Event | None, step: Event) -> bool:

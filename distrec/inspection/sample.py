@@ -49,8 +49,8 @@ class Problems:
         messages = []
         for by_path in self._by_subject.values():
             first, *others = by_path.values()
-            more = f" Likewise {len(others):,} more file{'s' * (len(others) > 1)}." if others else ""
-            messages.append(first + more)
+            noun = "files" if len(others) > 1 else "file"
+            messages.append(f"{first} Likewise {len(others):,} more {noun}." if others else first)
         return list(dict.fromkeys(messages))
 
 
@@ -69,9 +69,9 @@ def readable_files(
     with problems.noting(), ThreadPoolExecutor(16) as threads:
         chosen = within(listed, dates) if dates and listed else listed
         find = partial(find_files, data=dialect, tables=tables)
-        for found in [threads.submit(find, [path]) for path in dict.fromkeys(chosen)]:
+        for future in [threads.submit(find, [path]) for path in dict.fromkeys(chosen)]:
             with problems.noting():
-                files += [file for file in found.result() if file.parquet is None or any(file.row_groups)]
+                files += [file for file in future.result() if file.parquet is None or any(file.row_groups)]
     return files
 
 
@@ -105,6 +105,9 @@ class SampleSlice:
     def has(self, name: str) -> bool:
         return self.rows.schema.get_field_index(name) >= 0  # Listing the names would take long in a wide log.
 
+    def column(self, name: str) -> pa.Array:
+        return plain_values(self.rows[name]) if self.has(name) else pa.nulls(len(self.numbers))
+
     def thinned(self, share: float) -> "SampleSlice":
         kept = np.flatnonzero(random_shares(self.numbers, "inspection") < share)
         columns = [plain_values(column).take(kept) for column in self.rows.columns]
@@ -122,7 +125,7 @@ class Sample:
     """The sample is a random part of these."""
 
     def __len__(self) -> int:
-        return sum(len(it.numbers) for it in self.slices)
+        return sum(len(slice_.numbers) for slice_ in self.slices)
 
     @property
     def is_whole(self) -> bool:
@@ -130,9 +133,7 @@ class Sample:
 
     def column(self, name: str) -> pa.Array:
         """In one type, even if the files differ. It is null where a file lacks it."""
-        parts = [
-            plain_values(it.rows[name]) if it.has(name) else pa.nulls(len(it.numbers)) for it in self.slices
-        ]
+        parts = [slice_.column(name) for slice_ in self.slices]
         tables = [pa.table({name: part}) for part in parts]
         try:
             return pa.concat_tables(tables, promote_options="permissive")[name].combine_chunks()
@@ -147,7 +148,7 @@ def places_in(files: list[File]) -> list[Place]:
         if file.parquet is None:
             places.append(Place(file, None, row))
         for group, size in enumerate(file.row_groups):
-            places += [Place(file, group, row)] * (size > 0)
+            places += [Place(file, group, row)] if size else []
             row += size
     return places
 
@@ -174,21 +175,22 @@ def draw_sample(
             if isinstance(result, InputError):
                 raise result
             slices, whole = result
-            for stretch in slices:
-                visit(stretch)
-                rows, size = rows + len(stretch.numbers), size + stretch.rows.nbytes
+            for slice_ in slices:
+                visit(slice_)
+                rows, size = rows + len(slice_.numbers), size + slice_.rows.nbytes
             if whole and place.row_group is None:
-                text_rows[place.file.path] = sum(len(it.numbers) for it in slices)
+                text_rows[place.file.path] = sum(len(slice_.numbers) for slice_ in slices)
             share = min(share, most_rows / max(rows, 1), BYTES_KEPT / max(size, 1))
-            kept += [it.thinned(share) for it in slices] if share < 1 else slices
+            kept += [slice_.thinned(share) for slice_ in slices] if share < 1 else slices
         if size > BYTES_READ and done >= MIN_PLACES:
             break
-    kept = sorted((it.thinned(share) if share < 1 else it for it in kept), key=lambda it: it.place.first_row)
+    kept = [slice_.thinned(share) for slice_ in kept] if share < 1 else kept
+    kept.sort(key=lambda slice_: slice_.place.first_row)
     total = sum(sum(file.row_groups) for file in files) + sum(text_rows.values())
     uncounted = [file for file in files if file.parquet is None and file.path not in text_rows]
     with problems.noting():
         total += _estimate_lines(uncounted) if uncounted and rows else 0
-    return Sample([it for it in kept if len(it.numbers)], max(total, rows), not uncounted, rows)
+    return Sample([slice_ for slice_ in kept if len(slice_.numbers)], max(total, rows), not uncounted, rows)
 
 
 def peek(files: list[File], columns: list[str], config: Config) -> Sample:
@@ -197,8 +199,8 @@ def peek(files: list[File], columns: list[str], config: Config) -> Sample:
     slices = []
     for place in places[:2] if columns else ():
         read, _ = place.read(columns, config, 0)
-        slices += [it.thinned(ROWS_PEEKED / len(it.numbers)) for it in read]
-    rows = sum(len(it.numbers) for it in slices)
+        slices += [slice_.thinned(ROWS_PEEKED / len(slice_.numbers)) for slice_ in read]
+    rows = sum(len(slice_.numbers) for slice_ in slices)
     return Sample(slices, rows, False, rows)
 
 

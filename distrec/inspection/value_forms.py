@@ -12,11 +12,11 @@ from distrec.config import Feature
 from distrec.errors import InputError
 from distrec.features.columns import as_numbers, as_times
 from distrec.inspection import names
-from distrec.inspection.cells import CELLS_JUDGED, is_text, share_matching
+from distrec.inspection.cells import MAX_CELLS, is_text, share_matching
 
 FEW_VALUES, MAX_COUNTS, MAX_WORDS = 32, 1000, 5
 CATEGORY, NUMBER = Feature(kind="category"), Feature(kind="number")
-DECIMAL_CURE = "To read them as a `number` from a text file, give its decimal mark with --decimal."
+DECIMAL_HINT = "To read them as a `number` from a text file, give its decimal mark with --decimal."
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _GROUPED = r"^[-+]?\d{1,3}([%s]\d{3})*([%s]\d+)?$"
@@ -88,14 +88,14 @@ def why_not_numbers(name: str, cells: pa.Array) -> str:
     """Of distinct cells that look meant as numbers, why training cannot read them so. Else nothing."""
     cells = pc.utf8_trim_whitespace(cells)
     wordy = pc.invert(pc.match_substring_regex(cells, r"\d.*\d|^[^#]?\d|\d$"))
-    words = [it for it in cells.filter(wordy)[: 4 * MAX_WORDS].to_pylist() if not _is_number(it)]
+    words = [cell for cell in cells.filter(wordy)[: 4 * MAX_WORDS].to_pylist() if not _is_number(cell)]
     cells = cells.filter(pc.invert(wordy))
     if len(words) > MAX_WORDS or len(cells) <= max(len(words), 2) or names.suggests(name, names.CODE):
         return ""
     plain = pc.match_substring_regex(cells, _PLAIN)
     odd = cells.filter(pc.invert(plain))
     if len(odd) and _are_grouped(cells):
-        return f"numbers with their thousands grouped, such as {odd[0].as_py()!r}. {DECIMAL_CURE}"
+        return f"numbers with their thousands grouped, such as {odd[0].as_py()!r}. {DECIMAL_HINT}"
     if len(odd) and _are_dressed(odd) and (len(cells) > FEW_VALUES or share_matching(odd, r"[.%\p{Sc}]")):
         return f"numbers such as {odd[0].as_py()!r}. Written as plain digits, they could be a `number`."
     words += odd[: MAX_WORDS + 1].to_pylist()
@@ -141,7 +141,7 @@ def _are_dressed(cells: pa.Array) -> bool:
     """With a currency, a unit or a sign of their own, of which a column has only a few."""
     dressings = pc.replace_substring_regex(cells, _AMOUNT, "").unique().to_pylist()
     bare = share_matching(cells, f"^-?{_AMOUNT}$")
-    few = len({re.sub(r"[-+ ]", "", it) for it in dressings}) <= MAX_WORDS
+    few = len({re.sub(r"[-+ ]", "", text) for text in dressings}) <= MAX_WORDS
     return few and bare < 0.5 and share_matching(cells, _DRESSED) > 0.9
 
 
@@ -173,7 +173,7 @@ def times_in(name: str, column: pa.Array) -> np.ndarray | None:
 
 def is_date_text(column: pa.Array) -> bool:
     """Text such as 31/01/2027 or Jan 31, 2027, whether or not it is ISO."""
-    return is_text(column) and share_matching(pc.drop_null(column)[:CELLS_JUDGED], _WRITTEN_DATE) > 0.9
+    return is_text(column) and share_matching(pc.drop_null(column)[:MAX_CELLS], _WRITTEN_DATE) > 0.9
 
 
 def _are_epochs(name: str, distinct: np.ndarray) -> bool:
@@ -193,7 +193,7 @@ def _are_calendar_digits(name: str, distinct: np.ndarray) -> bool:
 
     def fit(units: list[np.ndarray]) -> bool:
         spans = zip(units, _MONTH_TO_SECOND, strict=False)
-        return len(units) <= 5 and all(low <= it.min() and it.max() <= high for it, (low, high) in spans)
+        return len(units) <= 5 and all(low <= unit.min() <= unit.max() <= high for unit, (low, high) in spans)
 
     long_year = bool(np.isin(pairs[0], (19, 20)).all()) and fit(pairs[2:])
     if names.suggests(name, names.CALENDAR):

@@ -45,7 +45,7 @@ def small_sample(monkeypatch):
 
 
 @pytest.mark.parametrize("overrides", [("data.time=time",), ("data.holdout=users",), ("task=ranking",)])
-def test_on_a_small_log_the_figures_are_those_of_training(tmp_path, overrides):
+def test_on_a_small_log_the_numbers_are_those_of_training(tmp_path, overrides):
     settings = parts(tmp_path, 3) | {"crosses": []}
     before = snapshot(tmp_path)
     report = distrec.check(settings, *overrides)
@@ -122,7 +122,7 @@ def test_footers_lead_to_what_the_sample_misses(tmp_path, small_sample):
     assert_each_once(report.warnings, "'age' differs between files: double in 39, string in 1")
 
 
-def test_figures_from_a_sample_are_marked_and_near(tmp_path, small_sample):
+def test_estimates_from_a_sample_are_marked_and_near(tmp_path, small_sample):
     users = np.random.default_rng(0).integers(0, 2000, len(ROWS)).reshape(40, -1)
     settings = parts(tmp_path, 40, lambda index, rows: with_column(rows, "user", users[index]))
     report = distrec.check(settings, "data.valid=none", "data.test=none")
@@ -192,7 +192,7 @@ def test_the_command_exits_with_2_on_a_problem_and_prints_names_as_they_are(tmp_
     assert "Problem: The label 'stars' must be 0 or 1" in capsys.readouterr().out
 
 
-def test_a_warm_start_is_foreseen_from_the_new_files_and_the_earlier_run(tmp_path):
+def test_a_warm_start_is_estimated_from_the_new_files_and_the_parent_run(tmp_path):
     settings = parts(tmp_path, 2, time="time") | {"crosses": "auto"}
     distrec.train(settings, "train.epochs=1", quiet=True)
     warm = (f"train.warm_start={settings['output']}", f"output={tmp_path}/next")

@@ -135,6 +135,6 @@ def test_counts_are_numbers(tmp_path, rows, mean):
     assert kinds(config.context) == {"I1": "number"}
 
 
-def test_a_list_of_lists_is_left_out_with_a_cure(tmp_path):
+def test_a_list_of_lists_is_left_out_with_a_hint(tmp_path):
     text = draft(write(tmp_path / "log.parquet", log(100)[1] | {"a": [[[1, 2], [3]]] * 100}))[0]
     assert "lists of lists, which no kind reads. Flatten" in text

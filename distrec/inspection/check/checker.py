@@ -35,10 +35,11 @@ class Checker:
     def __init__(self, config: Config, sources: Sources, problems: Problems, report: CheckReport) -> None:
         self.config, self.sources, self.problems, self.report = config, sources, problems, report
         self.side_tables: dict[str, SideTable] = {}
+        self._warn = report.warnings.append
 
     def run(self) -> SizeEstimate | None:
-        """There is no forecast if the training rows' IDs, labels or times cannot be read."""
-        config, sources = self.config, self.sources
+        """There is no estimate if the training rows' IDs, labels or times cannot be read."""
+        config, sources, report = self.config, self.sources, self.report
         samples = {}
         for part, files in sources.parts.items():
             with self.problems.noting():
@@ -49,7 +50,7 @@ class Checker:
         for side, files in sources.vectors.items():
             with self.problems.noting():
                 self._check_vectors(side, files)
-        samples = {part: usable for part, it in samples.items() if len(usable := self._usable(part, it))}
+        samples = {part: usable for part in samples if len(usable := self._usable(part, samples[part]))}
         if "train" not in samples:
             return None
         stats_by_part = {part: part_stats(config, part, sample) for part, sample in samples.items()}
@@ -57,27 +58,25 @@ class Checker:
             with self.problems.noting():
                 refuse_repeats(sources, sources.learnt(), stats_by_part)
         parts, uncut = dry_run(config, samples, self.side_tables, stats_by_part["train"].copies())
-        rows, before = parts["train"], None
+        rows, parent_encoder = parts["train"], None
         whole = samples["train"].is_whole and len(rows) == rows.total
         if sources.parent:
             self._check_warm_start(sources.parent, stats_by_part["train"])
-            if not self.problems.messages:  # With other features, the earlier encoder cannot be loaded.
-                before = load_encoder(config, sources.parent.model.encoder, self.side_tables)
-        self.report.tables["Split"] = split_rows(config, parts, samples, before)
-        if not all(it.is_whole for it in samples.values()):
-            self.report.notes.append(
-                "~ marks an estimate from a sample, and < one that errs on the high side."
-            )
+            if not self.problems.messages:  # With other features, the parent's encoder cannot be loaded.
+                parent_encoder = load_encoder(config, sources.parent.model.encoder, self.side_tables)
+        report.tables["Split"] = split_rows(config, parts, samples, parent_encoder)
+        if not all(sample.is_whole for sample in samples.values()):
+            report.notes.append("~ marks an estimate from a sample, and < one that errs on the high side.")
         self._check_coverage(rows, whole)
         self._warn_of_placeholders(samples["train"])
         self._warn_of_random_cut()
-        estimate = SizeEstimate.of(config, rows, self.side_tables, before, sources.learns)
+        estimate = SizeEstimate.of(config, rows, self.side_tables, parent_encoder, sources.learns)
         size = replace(estimate.size, earlier_rows=sources.parent.chain.rows if sources.parent else 0)
         if config.train.refit and uncut.total > rows.total:
             # The defaults follow from the training part, and the tables from all the rows.
-            estimate = SizeEstimate.of(config, uncut, self.side_tables, before, sources.learns)
+            estimate = SizeEstimate.of(config, uncut, self.side_tables, parent_encoder, sources.learns)
         estimate = replace(estimate, size=size)
-        self.report.tables["Columns"] = column_rows(config, rows, estimate)
+        report.tables["Columns"] = column_rows(config, rows, estimate)
         if config.task != "ranking":
             self._check_labels(parts, whole)
             self._warn_of_columns(rows)
@@ -97,7 +96,7 @@ class Checker:
         footers = read_footers(files, columns, targets)
         sample = validator.run(columns, footers)
         self.report.tables.setdefault("Files", []).append(file_row(role, files, sample))
-        self.report.warnings += [f"{role}: {it}" for it in drift(footers, columns)]
+        self.report.warnings += [f"{role}: {sentence}" for sentence in drift(footers, columns)]
         return sample
 
     def _validate_part(self, part: str, files: list[File]) -> Sample:
@@ -106,7 +105,8 @@ class Checker:
         validator = Validator(self.config, files, targets, self.problems)
         sample = self._validate(part, validator, files, [*needed, *self.config.features], targets)
         if sample.counted and not sample.total:
-            raise InputError(f"There are no rows in {files[0].path}{' or beside it' * (len(files) > 1)}.")
+            beside = " or beside it" if len(files) > 1 else ""
+            raise InputError(f"There are no rows in {files[0].path}{beside}.")
         if part == "train" and sample.counted and validator.labels.weight and not sample.is_whole:
             with self.problems.noting():
                 validator.labels.check_learnable(self.config)
@@ -117,35 +117,32 @@ class Checker:
         entity = self.config.entities[side]
         validator = Validator(self.config, files, [], self.problems)
         self._validate(f"{side}.table", validator, files, [entity.id, *entity.features], [])
-        if all(file.has(entity.id) for file in files) and unreadable(entity.id) not in self.problems:
-            readable = {
-                name: it for name, it in entity.features.items() if unreadable(name) not in self.problems
-            }
+        if all(file.has(entity.id) for file in files) and self._is_readable(entity.id):
+            readable = {name: entity.features[name] for name in entity.features if self._is_readable(name)}
             config = self.config.model_copy(update={side: entity.model_copy(update={"features": readable})})
             self.side_tables |= load_side_tables(config, Sources({}, {side: files}, {}))[0]
 
     def _check_vectors(self, side: str, files: list[File]) -> None:
-        sample = draw_sample(files, [VECTOR_COLUMN], self.config, self.problems)
+        sample, dim = draw_sample(files, [VECTOR_COLUMN], self.config, self.problems), self.config.model.dim
         self.report.tables.setdefault("Files", []).append(file_row(f"{side}.vectors", files, sample))
-        for stretch in sample.slices:
-            if VECTOR_COLUMN in stretch.rows.column_names:
-                with naming(f"{stretch.place.file.path}: column {VECTOR_COLUMN!r}"):
-                    vectors = known_vectors(as_vectors(stretch.rows[VECTOR_COLUMN], ","))[1]
-                    if len(vectors) and (
-                        vectors.shape[1] != self.config.model.dim or not np.isfinite(vectors).all()
-                    ):
-                        raise InputError(
-                            f"must hold {self.config.model.dim} finite numbers, as model.dim says."
-                        )
+        for slice_ in sample.slices:
+            if VECTOR_COLUMN in slice_.rows.column_names:
+                with naming(f"{slice_.place.file.path}: column {VECTOR_COLUMN!r}"):
+                    vectors = known_vectors(as_vectors(slice_.rows[VECTOR_COLUMN], ","))[1]
+                    if len(vectors) and (vectors.shape[1] != dim or not np.isfinite(vectors).all()):
+                        raise InputError(f"must hold {dim} finite numbers, as model.dim says.")
 
     def _usable(self, part: str, sample: Sample) -> Sample:
-        """Without the files and columns that were found wanting, so that the rest can still be judged."""
+        """Without the files and columns that were found wanting, so that the rest can still be checked."""
         needed, slices = needed_columns(self.config, part), []
-        for it in sample.slices:
-            names = [name for name in it.rows.column_names if unreadable(name) not in self.problems]
+        for slice_ in sample.slices:
+            names = list(filter(self._is_readable, slice_.rows.column_names))
             if set(needed) <= set(names):
-                slices.append(replace(it, rows=it.rows.select(names)))
+                slices.append(replace(slice_, rows=slice_.rows.select(names)))
         return replace(sample, slices=slices)
+
+    def _is_readable(self, name: str) -> bool:
+        return unreadable(name) not in self.problems
 
     def _check_coverage(self, rows: SampledPart, whole: bool) -> None:
         for side, table in self.side_tables.items():
@@ -165,20 +162,18 @@ class Checker:
         refused = whole and self.config.rules.binary_labels and not self.config.train.warm_start
         for name, part in parts.items():
             if len(part) and (part.labels == part.labels[0]).all() and not (refused and name == "train"):
-                self.report.warnings.append(
-                    f"The label is {part.labels[0]:g} in all the {name} rows that were sampled."
-                )
+                self._warn(f"The label is {part.labels[0]:g} in all the {name} rows that were sampled.")
 
     def _warn_of_placeholders(self, sample: Sample) -> None:
         for name in id_columns(self.config):
-            if found := find_placeholders(name, sample):
-                self.report.warnings.append(f"In {name!r}, {found}")
+            if placeholders := find_placeholders(name, sample):
+                self._warn(f"In {name!r}, {placeholders}")
 
     def _warn_of_random_cut(self) -> None:
         data = self.config.data
         at_random = not data.time and data.holdout == "rows" and None in (data.valid, data.test)
         if at_random and (name := unused_time(self.config, self.sources.parts["train"])):
-            self.report.warnings.append(
+            self._warn(
                 f"Rows are held out at random, though {name!r} holds times, so the figures may flatter the "
                 "model. If it says when each row happened, give it as data.time."
             )
@@ -186,19 +181,17 @@ class Checker:
     def _warn_of_columns(self, rows: SampledPart) -> None:
         ids = {side: rows.values[name] for side, name in self.config.id_fields.items()}
         finder, by_values = LeakFinder(rows.labels, ids), Owners(ids)
-        stored = {name: side for side, it in self.side_tables.items() for name in it.table.column_names}
+        stored = {name: side for side, table in self.side_tables.items() for name in table.table.column_names}
         columns = {name: rows.values[name] for name in self.config.features}
         owners = {name: stored.get(name) or by_values.of(values) for name, values in columns.items()}
-        leaks = {name: finder.judge(name, values, owners[name]) for name, values in columns.items()}
+        leaks = {name: finder.find(name, values, owners[name]) for name, values in columns.items()}
         of_rows = {name: values for name, values in columns.items() if not owners[name]}
         leaks |= find_responses(finder, of_rows, leaks, rows.times)
         for name, values in columns.items():
             counts = distinct_keys(cell_keys(values))[1]
             if leak := leaks[name]:
                 verb = "gives" if leak.sure else "may give"
-                self.report.warnings.append(f"{name!r} {verb} the label away: {leak.evidence}.")
+                self._warn(f"{name!r} {verb} the label away: {leak.evidence}.")
             elif (len(counts) == 1 and counts[0] == len(rows)) or not (len(counts) or self.problems.messages):
                 state = "constant" if len(counts) else "missing"
-                self.report.warnings.append(
-                    f"{name!r} is {state} in all the training rows that were sampled."
-                )
+                self._warn(f"{name!r} is {state} in all the training rows that were sampled.")

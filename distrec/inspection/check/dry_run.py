@@ -27,9 +27,13 @@ class SampledPart:
         return len(self.labels)
 
     def take(self, rows: np.ndarray, total: int) -> "SampledPart":
-        values = {name: it.take(rows) for name, it in self.values.items()}
+        values = {name: column.take(rows) for name, column in self.values.items()}
         times = None if self.times is None else self.times[rows]
         return SampledPart(total, values, self.labels[rows], self.weights[rows], times)
+
+    def thinned(self, share: float) -> "SampledPart":
+        count = min(max(round(share * self.total), 1), len(self))
+        return self.take(np.arange(count) * len(self) // count, self.total)
 
     def interactions(self, config: Config) -> "SampledPart":
         """The rows that ranking learns from."""
@@ -39,28 +43,28 @@ class SampledPart:
 
 
 def part_stats(config: Config, part: str, sample: Sample) -> PartStats:
-    found = PartStats(config, part, len(sample))
-    for stretch, numbers in zip(sample.slices, _row_numbers(sample), strict=True):
-        found.add(stretch.rows, numbers)
-    return found
+    stats = PartStats(config, part, len(sample))
+    for slice_, numbers in zip(sample.slices, _row_numbers(sample), strict=True):
+        stats.add(slice_.rows, numbers)
+    return stats
 
 
 def dry_run(
     config: Config, samples: dict[str, Sample], side_tables: dict[str, SideTable], copies: Copies | None
 ) -> tuple[dict[str, SampledPart], SampledPart]:
     """The parts, and all the rows that a refit ends with."""
-    parts = {name: _read(config, it, side_tables, name in LEARNT_SOURCES) for name, it in samples.items()}
+    parts = {name: _read(config, samples[name], side_tables, name in LEARNT_SOURCES) for name in samples}
     whole, sample = parts["train"], samples["train"]
     cut_rows = HighestRanks(config.data, whole.total).rows_each
     scaled = {"holdout_max_rows": max(round(cut_rows * len(whole) / whole.total), 1)}
     highest = HighestRanks(config.data.model_copy(update=scaled), len(whole))
     slices = list(zip(sample.slices, _row_numbers(sample), strict=True))
-    for stretch, numbers in slices if highest.parts else ():
-        highest.add(ranks(config, stretch.rows, numbers, copies))
+    for slice_, numbers in slices if highest.parts else ():
+        highest.add(ranks(config, slice_.rows, numbers, copies))
     split = highest.split(config, copies)
-    masks = [split.parts_of(stretch.rows, numbers) for stretch, numbers in slices]
+    masks = [split.parts_of(slice_.rows, numbers) for slice_, numbers in slices]
     for name in masks[0]:
-        rows = np.flatnonzero(np.concatenate([it[name] for it in masks]))
+        rows = np.flatnonzero(np.concatenate([mask[name] for mask in masks]))
         total = whole.total - cut_rows * len(highest.parts) if name == "train" else cut_rows
         parts[name] = whole.take(rows, len(rows) if sample.is_whole else total)
     if "carried" in parts and len(parts["train"]):
@@ -70,33 +74,31 @@ def dry_run(
 
 def _together(parts: list[SampledPart]) -> SampledPart:
     """Each is thinned to the same share of its rows, so that together they are a fair sample."""
-    share = min(len(it) / it.total for it in parts)
-    counts = [min(max(round(share * it.total), 1), len(it)) for it in parts]
-    parts = [it.take(np.arange(n) * len(it) // n, it.total) for it, n in zip(parts, counts, strict=True)]
+    share = min(len(part) / part.total for part in parts)
+    parts = [part.thinned(share) for part in parts]
     return SampledPart(
-        sum(it.total for it in parts),
-        {name: _joined([it.values[name] for it in parts]) for name in parts[0].values},
-        _joined([it.labels for it in parts]),
-        _joined([it.weights for it in parts]),
-        None if parts[0].times is None else _joined([it.times for it in parts]),
+        sum(part.total for part in parts),
+        {name: _joined([part.values[name] for part in parts]) for name in parts[0].values},
+        _joined([part.labels for part in parts]),
+        _joined([part.weights for part in parts]),
+        None if parts[0].times is None else _joined([part.times for part in parts]),
     )
 
 
 def _row_numbers(sample: Sample) -> list[np.ndarray]:
     """Where the sample is all the rows, these are training's own numbers, so the split is the same."""
     if not sample.is_whole:
-        return [it.numbers for it in sample.slices]
-    return np.split(np.arange(len(sample)), np.cumsum([len(it.numbers) for it in sample.slices])[:-1])
+        return [slice_.numbers for slice_ in sample.slices]
+    return np.split(np.arange(len(sample)), np.cumsum([len(slice_.numbers) for slice_ in sample.slices])[:-1])
 
 
 def _read(config: Config, sample: Sample, side_tables: dict[str, SideTable], timed: bool) -> SampledPart:
-    tables = [it.rows for it in sample.slices]
+    tables = [slice_.rows for slice_ in sample.slices]
     read = [read_values(config, side_tables, rows) for rows in tables]
-    values = {name: _joined([it[name] for it in read]) for name in read[0]}
-    labels, weights = (
-        _joined([reader(config, it) for it in tables]) for reader in (read_labels, read_weights)
-    )
-    times = _joined([read_times(config, it) for it in tables]) if timed and config.data.time else None
+    values = {name: _joined([columns[name] for columns in read]) for name in read[0]}
+    labels = _joined([read_labels(config, rows) for rows in tables])
+    weights = _joined([read_weights(config, rows) for rows in tables])
+    times = _joined([read_times(config, rows) for rows in tables]) if timed and config.data.time else None
     return SampledPart(sample.total, values, labels, weights, times)
 
 

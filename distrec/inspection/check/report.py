@@ -27,59 +27,48 @@ class CheckReport:
     """What would stop training."""
     warnings: list[str] = field(default_factory=list)
     """What would not, but may spoil the model."""
-    tables: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    tables: dict[str, list[TableRow]] = field(default_factory=dict)
     """By title, rows of cells by heading."""
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         blocks = [_aligned(title, rows) for title, rows in self.tables.items() if rows] + [self.notes]
-        blocks += [[f"Warning: {it}" for it in self.warnings], [f"Problem: {it}" for it in self.problems]]
-        count = len(self.problems)
-        blocks.append(
-            [f"{count} problem{'s' * (count > 1)} would stop training." if count else "Training would start."]
-        )
+        blocks.append([f"Warning: {warning}" for warning in self.warnings])
+        blocks.append([f"Problem: {problem}" for problem in self.problems])
+        count = "1 problem" if len(self.problems) == 1 else f"{len(self.problems)} problems"
+        blocks.append([f"{count} would stop training." if self.problems else "Training would start."])
         lines = [[printable(line) for text in block for line in text.split("\n")] for block in blocks]
         return "\n\n".join("\n".join(block) for block in lines if block)
 
 
-def _aligned(title: str, rows: list[dict[str, str]]) -> list[str]:
-    """The first heading gives way to the title. Columns with nothing in them are left out."""
-    headings = [it for it in rows[0] if any(row[it] for row in rows)]
-    grid = [[title, *headings[1:]], *([printable(row[it]) for it in headings] for row in rows)]
-    widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
-    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in grid]
-
-
 def file_row(role: str, files: list[File], sample: Sample) -> TableRow:
-    megabytes = sum(file.size for file in files) / 1e6
+    all_read = sample.counted and sample.rows_read == sample.total
     return {
         "": role,
         "count": f"{len(files):,}",
-        "MB": f"{megabytes:,.1f}",
-        "rows": f"{'~' * (not sample.counted)}{sample.total:,}",
-        "rows checked": "all"
-        if sample.counted and sample.rows_read == sample.total
-        else f"{sample.rows_read:,}",
+        "MB": f"{sum(file.size for file in files) / 1e6:,.1f}",
+        "rows": f"{_about(not sample.counted)}{sample.total:,}",
+        "rows checked": "all" if all_read else f"{sample.rows_read:,}",
     }
 
 
 def split_rows(
-    config: Config, parts: dict[str, SampledPart], samples: dict[str, Sample], before: Encoder | None
+    config: Config, parts: dict[str, SampledPart], samples: dict[str, Sample], parent: Encoder | None
 ) -> list[TableRow]:
-    """`before` is the encoder of the run that a warm start goes on from."""
+    """`parent` is the parent run's encoder, in a warm start."""
     rows = []
     for name, part in parts.items():
         sample = samples.get(name, samples["train"])
-        about, seen = "~" * (not sample.is_whole or len(part) < part.total), len(part) > 0
-        row = {"": name, "rows": f"{'~' * (not sample.counted)}{part.total:,}"}
+        about, seen = _about(not sample.is_whole or len(part) < part.total), len(part) > 0
+        row = {"": name, "rows": f"{_about(not sample.counted)}{part.total:,}"}
         labels = part.labels[np.isfinite(part.labels)]
         row["mean label"] = f"{about}{labels.mean():.4g}" if len(labels) and config.data.label else ""
         for side, entity in config.entities.items():
             if not entity.id:
                 continue
             new = ~np.isin(part.values[entity.id], distinct_keys(parts["train"].values[entity.id])[0])
-            if before:
-                new &= before.transforms[entity.id].codes(part.values[entity.id]) == UNKNOWN
+            if parent:
+                new &= parent.transforms[entity.id].codes(part.values[entity.id]) == UNKNOWN
             # An ID that the sample of the training rows lacks may yet be in the others.
             bound = about if samples["train"].is_whole or not new.any() else "<"
             row[f"new {side}s"] = f"{bound}{new.mean():.1%}" if seen and name != "train" else ""
@@ -91,39 +80,53 @@ def split_rows(
 
 
 def column_rows(config: Config, rows: SampledPart, estimate: SizeEstimate) -> list[TableRow]:
-    about = "~" * (len(rows) < rows.total)
+    about, values = _about(len(rows) < rows.total), rows.values
     absent = {config.id_fields[side] for side, entity in config.entities.items() if not entity.id}
     return [
         {
-            "": it.name,
-            "of": it.side,
-            "kind": it.kind,
+            "": field.name,
+            "of": field.side,
+            "kind": field.kind,
             "missing": ""
-            if it.parents
-            else f"{about}{(cell_keys(rows.values[it.name]) == MISSING).mean():.1%}",
-            "values": f"{about}{estimate.distinct[it.name]:,}" if estimate.distinct.get(it.name) else "",
-            "table rows": f"{about}{it.size:,}" if it.name in estimate.tables else "",
+            if field.parents
+            else f"{about}{np.mean(cell_keys(values[field.name]) == MISSING):.1%}",
+            "values": f"{about}{estimate.distinct[field.name]:,}"
+            if estimate.distinct.get(field.name)
+            else "",
+            "table rows": f"{about}{field.size:,}" if field.name in estimate.tables else "",
         }
-        for it in estimate.shown
-        if it.name not in absent
+        for field in estimate.shown
+        if field.name not in absent
     ]
 
 
 def coverage_row(side: str, table: SideTable, keys: np.ndarray, whole: bool) -> TableRow:
     distinct, counts = distinct_keys(keys)
-    found, about = table.index.find(distinct) >= 0, "~" * (not whole)
+    covered, about = table.index.find(distinct) >= 0, _about(not whole)
     return {
         "": side,
-        "of training IDs": f"{about}{found.sum() / max(len(found), 1):.1%}",
-        "of training rows": f"{about}{counts[found].sum() / max(len(keys), 1):.1%}",
+        "of training IDs": f"{about}{covered.sum() / max(len(covered), 1):.1%}",
+        "of training rows": f"{about}{counts[covered].sum() / max(len(keys), 1):.1%}",
     }
 
 
 def default_rows(given: Config, resolved: Config) -> list[TableRow]:
     """The settings that the config leaves to the model and the data."""
-    own, filled = (flattened(it.model_dump(exclude_unset=True)) for it in (given, resolved))
+    explicit, filled = (flattened(config.model_dump(exclude_unset=True)) for config in (given, resolved))
     filled.setdefault("model.name", resolved.model.name)
-    return [{"": key, "value": str(filled[key])} for key in sorted(filled) if key not in own]
+    return [{"": key, "value": str(filled[key])} for key in sorted(filled) if key not in explicit]
+
+
+def _aligned(title: str, rows: list[TableRow]) -> list[str]:
+    """The first heading gives way to the title. Columns with nothing in them are left out."""
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    grid = [[title, *headings[1:]], *([printable(row[heading]) for heading in headings] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
+    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in grid]
+
+
+def _about(estimated: bool) -> str:
+    return "~" if estimated else ""
 
 
 def _time(value: float) -> str:

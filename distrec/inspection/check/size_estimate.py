@@ -36,48 +36,45 @@ class SizeEstimate:
         config: Config,
         rows: SampledPart,
         side_tables: dict[str, SideTable],
-        before: Encoder | None,
+        parent: Encoder | None,
         learns: bool,
     ) -> "SizeEstimate":
-        """In a warm start, the tables of `before` grow, if the run `learns`."""
+        """In a warm start, the tables of `parent` grow, if the run `learns`."""
         ranking = config.task == "ranking"
         rows = rows.interactions(config) if ranking and len(rows) else rows
         if not len(rows):
-            needs = ": an interaction needs both IDs, and a label and a weight above zero" * ranking
+            needs = ": an interaction needs both IDs, and a label and a weight above zero" if ranking else ""
             raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}{needs}.")
         share = len(rows) / rows.total
-        statistics = _statistics(config, rows, before.fillers if before else {}, ranking)
-        if (fillers := all_fillers([statistics], before)) != statistics.fillers:
+        statistics = _statistics(config, rows, parent.fillers if parent else {}, ranking)
+        if (fillers := all_fillers([statistics], parent)) != statistics.fillers:
             statistics = _statistics(config, rows, fillers, ranking)
         encoder, distinct, fields, features = statistics.encoder(side_tables), {}, [], config.features
         for field in encoder.layout.fields:
-            size, own = field.size, rows.values[field.name]
+            size, keys = field.size, rows.values[field.name]
             if counted := statistics.counts.get(field.name):
-                keys = (
-                    members(own, features[field.name], fillers.get(field.name, ()))[1]
-                    if field.kind in LIST_KINDS
-                    else own
-                )
+                if field.kind in LIST_KINDS:
+                    keys = members(keys, features[field.name], fillers.get(field.name, ()))[1]
                 keys, counts = distinct_keys(keys)
-                distinct[field.name] = estimate_distinct(counts, share)
-                if before:
-                    new = counts[before.transforms[field.name].codes(keys) == UNKNOWN]
-                    added = estimate_distinct(new[new >= share * counted.min_count], share) * learns
-                    size = min(before.layout.named(field.name).size + added, counted.max_size)
+                distinct[field.name] = _estimate_distinct(counts, share)
+                if parent:
+                    new = counts[parent.transforms[field.name].codes(keys) == UNKNOWN]
+                    added = _estimate_distinct(new[new >= share * counted.min_count], share) * learns
+                    size = min(parent.layout.named(field.name).size + added, counted.max_size)
                 elif share < 1:
                     most = min(distinct[field.name], int(counts.sum() / share / counted.min_count))
                     size = max(size, min(most + 1, counted.max_size))
             fields.append(NewField(field.name, field.side, field.kind, size, field.width))
         layout = Layout(()).extended(fields)
         if not ranking:
-            plain = [it.name for it in layout.fields if it.kind in ("id", "category", "number")]
-            some = slice(None, None, 1 + len(rows) // CROSS_SAMPLE)
-            sample = {name: rows.values[name][some] for name in plain}
-            layout = with_crosses(
-                replace(encoder, layout=layout), rows.total, sample, rows.labels[some], before
-            ).layout
+            plain = [field.name for field in layout.fields if field.kind in ("id", "category", "number")]
+            stride = slice(None, None, 1 + len(rows) // CROSS_SAMPLE)
+            sample = {name: rows.values[name][stride] for name in plain}
+            encoder = replace(encoder, layout=layout)
+            layout = with_crosses(encoder, rows.total, sample, rows.labels[stride], parent).layout
         table_rows = sum(field.size for field in layout.fields)
-        counted_size = (_size_of_pairs if ranking else _size_of_rows)(config, rows, distinct)
+        users, items = (max(distinct.get(name, 0), 1) for name in config.id_fields.values())
+        counted_size = (_size_of_pairs if ranking else _size_of_rows)(config, rows, users, items)
         shown = layout.features("user", "item") + layout.ids if ranking else layout.fields
         tables = {field.name for field in shown if not (field.is_vector or (ranking and field.kind == "id"))}
         shown = sorted(shown, key=lambda field: field.index)
@@ -89,33 +86,28 @@ def _statistics(config: Config, rows: SampledPart, fillers: Fillers, by_entity: 
     if by_entity:  # Each user and item counts once, by its last row.
         for entity in config.entities.values():
             once = len(rows) - 1 - np.unique(rows.values[entity.id][::-1], return_index=True)[1]
-            statistics.add(
-                {name: rows.values[name].take(once) for name in entity.features}, random_keys[once]
-            )
+            values = {name: rows.values[name].take(once) for name in entity.features}
+            statistics.add(values, random_keys[once])
     else:
         statistics.add(rows.values, random_keys)
     return statistics
 
 
-def estimate_distinct(counts: np.ndarray, share: float) -> int:
+def _estimate_distinct(counts: np.ndarray, share: float) -> int:
     """Chao and Lin's estimate: the more values a sample has only once, the more it has missed."""
     once, twice = (counts == 1).sum(), (counts == 2).sum()
     missed = once**2 / (2 * twice + once * share / (1 - share)) if once and share < 1 else 0
     return len(counts) + round(missed)
 
 
-def _size_of_rows(config: Config, rows: SampledPart, distinct: dict[str, int]) -> Size:
-    users, items = (max(distinct.get(name, 0), 1) for name in config.id_fields.values())
+def _size_of_rows(config: Config, rows: SampledPart, users: int, items: int) -> Size:
     dropped = (1 - config.data.keep_negatives) * (rows.labels == 0).mean()
     return Size(max(round(rows.total * (1 - dropped)), 1), users, items, 0, 0)
 
 
-def _size_of_pairs(config: Config, rows: SampledPart, distinct: dict[str, int]) -> Size:
+def _size_of_pairs(config: Config, rows: SampledPart, users: int, items: int) -> Size:
     share, ids = len(rows) / rows.total, [rows.values[name] for name in config.id_fields.values()]
-    users, items = (max(distinct.get(name, 0), 1) for name in config.id_fields.values())
     _, firsts, repeats = np.unique(random_bits(ids[0]).view(np.int64) + ids[1], True, return_counts=True)
     degrees = [distinct_keys(keys[firsts])[1] for keys in ids]
-    user_crowding, item_crowding = (
-        1 + float(counts @ (counts - 1) / counts.sum()) / share for counts in degrees
-    )
-    return Size(estimate_distinct(repeats, share), users, items, user_crowding, item_crowding)
+    crowding = [1 + float(counts @ (counts - 1) / counts.sum()) / share for counts in degrees]
+    return Size(_estimate_distinct(repeats, share), users, items, crowding[0], crowding[1])

@@ -22,7 +22,7 @@ class Line:
 
     def __str__(self) -> str:
         setting = _quoted(self.key) + (f": {_written(self.value)}" if self.value else "")
-        return "# " * (not self.active) + setting + (f"  {comment(self.remark)}" if self.remark else "")
+        return ("" if self.active else "# ") + setting + (f"  {comment(self.remark)}" if self.remark else "")
 
 
 @dataclass
@@ -38,10 +38,10 @@ class Draft:
         for section in ("data", "user", "item", "context"):
             settings, features = self.settings.get(section, []), self.features.get(section, [])
             if settings or features:
-                lines += [f"{section}:", *(f"  {it}" for it in settings)]
+                lines += [f"{section}:", *(f"  {line}" for line in settings)]
             if features:
                 lines.append("  features:")
-            lines += [f"    {it}" for it in sorted(features, key=lambda it: not it.active)]
+            lines += [f"    {line}" for line in sorted(features, key=lambda line: not line.active)]
         return "\n".join([*lines, str(self.output), ""])
 
 
@@ -61,6 +61,5 @@ def _written(value: str | list[str] | Feature) -> str:
 def _quoted(text: str) -> str:
     if _PLAIN.fullmatch(text):
         return text
-    return yaml.safe_dump(
-        text, default_style='"', allow_unicode=text.isprintable(), width=sys.maxsize
-    ).strip()
+    dumped = yaml.safe_dump(text, default_style='"', allow_unicode=text.isprintable(), width=sys.maxsize)
+    return dumped.strip()

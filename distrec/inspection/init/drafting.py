@@ -37,12 +37,13 @@ class Drafter:
         self.id_names = {side: entity.id for side, entity in config.entities.items()}
         self.ids = {side: self.log.ids(name) for side, name in self.id_names.items()}
         self.placeholders = {
-            side: found
+            side: placeholders
             for side, name in self.id_names.items()
-            if name and (found := find_placeholders(name, self.log.sample))
+            if name and (placeholders := find_placeholders(name, self.log.sample))
         }
-        for side, found in self.placeholders.items():  # Their rows are of many users, or of many items.
-            self.ids[side] = np.where(np.isin(self.ids[side], found.keys), MISSING, self.ids[side])
+        # A placeholder's rows are of many users, or of many items.
+        for side, placeholders in self.placeholders.items():
+            self.ids[side] = np.where(np.isin(self.ids[side], placeholders.keys), MISSING, self.ids[side])
         self.items = distinct_keys(self.ids["item"])[0]
         self.labels = self.log.read(partial(read_labels, config))
         self.leaks = LeakFinder(self.labels, self.ids)
@@ -57,9 +58,8 @@ class Drafter:
             doubt = f"doubtful: {self.placeholders[side]}" if side in self.placeholders else ""
             draft.settings[side] = [Line("id", name, doubt)] if name else []
         self._add_log(draft)
-        tables = TableDrafter(
-            self.config, self.dialect, self.roles, set(self.log.columns), self.items, self.leaks
-        )
+        columns = set(self.log.columns)
+        tables = TableDrafter(self.config, self.dialect, self.roles, columns, self.items, self.leaks)
         draft.notes += _notes_on_unused([*self.roles.unused, *tables.add_to(draft)])
         if not any(line.key == "table" for side in self.id_names for line in draft.settings[side]):
             draft.notes += self._notes_on_neighbours()
@@ -70,12 +70,12 @@ class Drafter:
         return draft
 
     def _dialect_lines(self) -> list[Line]:
-        it = self.dialect
+        dialect = self.dialect
         given = {
-            "separator": it.separator,
-            "encoding": None if it.encoding == "utf8" else it.encoding,
-            "decimal": it.decimal,
-            "quoted": None if it.quoted is None else str(it.quoted).lower(),
+            "separator": dialect.separator,
+            "encoding": None if dialect.encoding == "utf8" else dialect.encoding,
+            "decimal": dialect.decimal,
+            "quoted": None if dialect.quoted is None else str(dialect.quoted).lower(),
         }
         return [Line(key, value) for key, value in given.items() if value]
 
@@ -83,12 +83,11 @@ class Drafter:
         sample = self.log.sample
         part = "all" if sample.is_whole else f"{len(sample):,} of{'' if sample.counted else ' about'}"
         notes = [f"Drafted by `distrec init` from {part} {sample.total:,} rows. Next: `distrec check`."]
-        notes += [f"doubtful: a file is left out. {it}" for it in self.roles.unreadable]
+        notes += [f"doubtful: a file is left out. {message}" for message in self.roles.unreadable]
         paths = [file.path for file in self.log.files]
         for path in [path for path, part in zip(paths, part_names(paths), strict=True) if part][:1]:
-            notes.append(
-                f"doubtful: {path} is trained on. If it is held out, give it as data.valid or data.test."
-            )
+            hint = "If it is held out, give it as data.valid or data.test."
+            notes.append(f"doubtful: {path} is trained on. {hint}")
         for side in [side for side, name in self.id_names.items() if not name]:
             for name in [name for name in self.log.columns if names.is_id_of(side, name)][:1]:
                 notes.append(f"doubtful: if {name!r} is the {side}'s ID, draft again with it as --{side}.")
@@ -97,12 +96,10 @@ class Drafter:
         return notes
 
     def _notes_on_neighbours(self) -> list[str]:
-        notes, tables = (
-            [],
-            by_table(neighbours(self.config, self.dialect)) if any(self.id_names.values()) else [],
-        )
+        notes = []
+        tables = by_table(neighbours(self.config, self.dialect)) if any(self.id_names.values()) else []
         for side in self.id_names:
-            paths = [it[0].path for it in tables if side_by_name(it, self.config) == side]
+            paths = [files[0].path for files in tables if side_by_name(files, self.config) == side]
             if paths := [path for path in paths if path not in self.roles.listed][:MAX_NAMED]:
                 notes.append(f"doubtful: beside the log, and perhaps for --{side}-table: {', '.join(paths)}")
         return notes
@@ -125,17 +122,19 @@ class Drafter:
     def _add_log(self, draft: Draft) -> None:
         owners = Owners(self.ids)
         profiles, draft.features["context"] = self.log.profiles(self.log.columns, self.items)
-        profiles = [self._judged(it, owners) for it in profiles]
+        profiles = [self._in_context(profile, owners) for profile in profiles]
         time, time_line = choose_time(profiles, self.log, self.config)
         draft.settings["data"].append(time_line)
-        profiles = [it for it in profiles if it is not time]
-        of_rows = {it.name: it.values for it in profiles if not it.owner and it.times is None}
-        leaks = {it.name: it.leak for it in profiles}
+        profiles = [profile for profile in profiles if profile is not time]
+        unowned = [profile for profile in profiles if not profile.owner and profile.times is None]
+        of_rows = {profile.name: profile.values for profile in unowned}
+        leaks = {profile.name: profile.leak for profile in profiles}
         leaks |= find_responses(self.leaks, of_rows, leaks, time.times if time else None)
-        for it in profiles:
-            history = "user" if it.feature.kind == "sequence" else "context"
-            side = it.owner or named_side(it.name, self.id_names) or history
-            draft.features[side].append(replace(it, leak=leaks[it.name]).line(self._unfit(it, side, time)))
+        for profile in profiles:
+            fallback = "user" if profile.feature.kind == "sequence" else "context"
+            side = profile.owner or named_side(profile.name, self.id_names) or fallback
+            unfit = self._unfit(profile, side, time)
+            draft.features[side].append(replace(profile, leak=leaks[profile.name]).line(unfit))
         if any(line.active for line in draft.features["context"]):
             draft.notes += [
                 f"doubtful: few {side}s come twice in these rows. Move their features out of `context`."
@@ -143,12 +142,12 @@ class Drafter:
                 if self.id_names[side]
             ]
 
-    def _judged(self, profile: Profile, owners: Owners) -> Profile:
+    def _in_context(self, profile: Profile, owners: Owners) -> Profile:
         """With what its relation to the IDs and the label shows."""
         # A user's visits may all be close in time, so times must be equal, and not only near.
         owner = owners.of(profile.values if profile.times is None else profile.keys)
         owner = None if profile.times is not None and names.is_event_time(profile.name) else owner
-        leak = self.leaks.judge(profile.name, profile.values, owner)
+        leak = self.leaks.find(profile.name, profile.values, owner)
         # A user's or an item's own number is clumped, and tells of the label, by standing for its ID.
         unsettled = profile.may_be_codes and not (owner or leak)
         if unsettled and (are_clumped(profile.values) or self.leaks.is_unordered(profile.values)):

@@ -50,10 +50,11 @@ class Roles:
         hive = common.find("=", len(self.given))
         stems = [common[: common.rfind("/", 0, hive) + 1], common[: hive + 1]] if hive >= 0 else []
         stems += [f"{folder}/"]
-        stems += [f"{folder}/{it}" for it in (re.split(r"\d", start)[0], start) if len(paths) > 1]
-        shorter = [(it, it[:-1] if it.endswith("/") else f"{it}*") for it in stems]
+        stems += [f"{folder}/{stem}" for stem in (re.split(r"\d", start)[0], start) if len(paths) > 1]
+        shorter = [(stem, stem[:-1] if stem.endswith("/") else f"{stem}*") for stem in stems]
         for prefix, path in shorter if not has_magic(self.given) else ():
-            taken = any(it.startswith(prefix) for it in others) or any(prefix in it for it in self.unreadable)
+            taken = any(other.startswith(prefix) for other in others)
+            taken = taken or any(prefix in message for message in self.unreadable)
             if not taken and (prefix.endswith("/") or not has_magic(prefix)):
                 return [path]
         return paths
@@ -86,7 +87,7 @@ def part_names(paths: list[str]) -> list[str | None]:
     parts = {word: part for part, words in PART_NAMES.items() for word in words.split()}
     named = [Counter(parts[word] for word in words_of(path) if word in parts) for path in paths]
     common = reduce(operator.and_, named)
-    return [next(iter(it - common), None) for it in named]
+    return [next(iter(counts - common), None) for counts in named]
 
 
 def neighbours(config: Config, dialect: Dialect) -> list[File]:
@@ -111,7 +112,7 @@ def _refuse(files: list[File], needed: list[str], unreadable: list[str]) -> None
 
 def _likeness(file: File, needed: list[str]) -> int:
     """How many of the columns it has, or would have with another separator."""
-    cells = {it.strip('" ') for name in file.columns for it in re.split(ANY_SEPARATOR, name)}
+    cells = {cell.strip('" ') for name in file.columns for cell in re.split(ANY_SEPARATOR, name)}
     return sum(file.has(name) or name in cells for name in needed)
 
 
@@ -120,5 +121,5 @@ def _by_part(log: list[File]) -> dict[str, list[File]]:
     named = part_names([file.path for file in log])
     if "train" not in named:
         return {"train": log}
-    parts = {part: [file for file, it in zip(log, named, strict=True) if it == part] for part in PART_NAMES}
-    return {part: files for part, files in parts.items() if files}
+    pairs = list(zip(log, named, strict=True))
+    return {part: [file for file, name in pairs if name == part] for part in PART_NAMES if part in named}

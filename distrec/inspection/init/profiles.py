@@ -16,14 +16,13 @@ from distrec.features.keys import MISSING
 from distrec.features.list_parsing import is_list, is_spark_vector
 from distrec.features.values import Values, feature_values
 from distrec.inspection import names
-from distrec.inspection.cells import CELLS_JUDGED, cell_keys, distinct_keys, is_text, share_matching
+from distrec.inspection.cells import MAX_CELLS, cell_keys, distinct_keys, is_text, share_matching
 from distrec.inspection.init.draft import Line
 from distrec.inspection.leaks import Leak
-from distrec.inspection.names import suggests
 from distrec.inspection.sample import Sample
 from distrec.inspection.value_forms import (
     CATEGORY,
-    DECIMAL_CURE,
+    DECIMAL_HINT,
     FEW_VALUES,
     NUMBER,
     Guess,
@@ -55,7 +54,7 @@ class Profile:
     def of(cls, name: str, sample: Sample, item_keys: np.ndarray) -> "Profile":
         with naming("it"):
             column = sample.column(name)
-            guess = guess_kind(name, column, item_keys)
+            guess = _guess_kind(name, column, item_keys)
         values = feature_values(name, guess.feature, column)
         keys, times = cell_keys(values), times_in(name, column)
         distinct = len(distinct_keys(keys)[0])
@@ -106,12 +105,12 @@ class Profile:
         return self.may_be_codes
 
 
-def guess_kind(name: str, column: pa.Array, item_keys: np.ndarray) -> Guess:
+def _guess_kind(name: str, column: pa.Array, item_keys: np.ndarray) -> Guess:
     given = column.drop_null()
     if is_list(given.type):
         if is_list(given.type.value_type):
             raise InputError("holds lists of lists, which no kind reads. Flatten each into one list.")
-        return Guess(_list_kind(name, given[:CELLS_JUDGED], None, item_keys))
+        return Guess(_list_kind(name, given[:MAX_CELLS], None, item_keys))
     if is_spark_vector(given.type):
         return Guess(Feature(kind="vector"))
     if types.is_nested(given.type):
@@ -127,9 +126,9 @@ def guess_kind(name: str, column: pa.Array, item_keys: np.ndarray) -> Guess:
     # One odd cell is enough to stop a `number`, so none is passed over here.
     if doubt := why_not_numbers(name, cells):
         return Guess(CATEGORY, doubt)
-    cells = cells[:: 1 + len(cells) // CELLS_JUDGED]
-    doubt = f"perhaps numbers with a decimal comma. {DECIMAL_CURE}" if may_be_decimal_commas(cells) else ""
-    if not suggests(name, names.TEXT) and (separator := _separator(cells)):
+    cells = cells[:: 1 + len(cells) // MAX_CELLS]
+    doubt = f"perhaps numbers with a decimal comma. {DECIMAL_HINT}" if may_be_decimal_commas(cells) else ""
+    if not names.suggests(name, names.TEXT) and (separator := _separator(cells)):
         return Guess(_list_kind(name, cells, separator, item_keys), doubt)
     return Guess(Feature(kind="text") if _is_prose(name, cells) else CATEGORY, doubt)
 
@@ -140,7 +139,7 @@ def _list_kind(name: str, cells: pa.Array, separator: str | None, item_keys: np.
     distinct = np.unique(keys)
     with suppress(InputError):
         numbers = as_vectors(cells, separator).flatten().drop_null().to_numpy()
-        measured = (numbers % 1 > 0).any() or suggests(name, names.VECTOR)
+        measured = (numbers % 1 > 0).any() or names.suggests(name, names.VECTOR)
         flags = len(distinct) == 2 and lengths.max() > 2
         if (measured or flags) and len(set(lengths) - {0}) == 1:
             return Feature(kind="vector", separator=separator)
@@ -148,7 +147,7 @@ def _list_kind(name: str, cells: pa.Array, separator: str | None, item_keys: np.
     repeating = len(np.unique(rows * len(distinct) + np.searchsorted(distinct, keys))) < 0.98 * len(keys)
     # Small codes are among the items' IDs by chance, but they do not reach many of them.
     of_items = np.isin(distinct, item_keys).sum() > max(len(distinct) / 2, len(item_keys) / 4, 100)
-    ordered = suggests(name, names.SEQUENCE) or of_items or (repeating and lengths.mean() > 5)
+    ordered = names.suggests(name, names.SEQUENCE) or of_items or (repeating and lengths.mean() > 5)
     return Feature(kind="sequence" if ordered else "set", separator=separator)
 
 
@@ -166,9 +165,8 @@ def _separator(cells: pa.Array) -> str | None:
         if separator == " ":
             listed = reuse >= 2 and share_matching(members, r"^\pL[\pL_-]*\d+$") > 0.9
         else:  # Pairs such as "Lyon, France" stay below a reuse of 2.
-            listed = (
-                reuse >= (2 if separator == "," else 1.2) and share_matching(members, r"\S+ \S+ \S+") < 0.2
-            )
+            min_reuse = 2 if separator == "," else 1.2
+            listed = reuse >= min_reuse and share_matching(members, r"\S+ \S+ \S+") < 0.2
         if listed or bracketed:
             return separator
     return "," if bracketed else None
@@ -176,7 +174,7 @@ def _separator(cells: pa.Array) -> str | None:
 
 def _is_prose(name: str, cells: pa.Array) -> bool:
     spaced = share_matching(cells, r"\pL\S* +\S*\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}")
-    if suggests(name, names.TEXT):
+    if names.suggests(name, names.TEXT):
         return spaced > 0.1
     words = pc.mean(pc.list_value_length(as_words(cells))).as_py() or 0
     return spaced > 0.5 and words >= 3 and len(cells) > FEW_VALUES

@@ -31,28 +31,25 @@ class RawSample:
 
     @classmethod
     def at(cls, files: list[File], config: Config) -> "RawSample":
-        known = [
-            it for it in id_columns(config) + target_columns(config) if any(file.has(it) for file in files)
-        ]
+        named = id_columns(config) + target_columns(config)
+        known = [name for name in named if any(file.has(name) for file in files)]
         require_columns(files, known, everywhere=False)
         columns = other_columns(files, known)
         headers = map(Counter, {file.columns for file in files})
         twice = {name for header in headers for name, count in header.items() if count > 1}
         # Any column may prove to be wide, so batches are as short as for text.
         wide = Context(features={name: Feature(kind="text") for name in columns if name not in twice})
-        problems = Problems()
-        sample = draw_sample(
-            files, [*known, *wide.features], config.model_copy(update={"context": wide}), problems
-        )
+        config, problems = config.model_copy(update={"context": wide}), Problems()
+        sample = draw_sample(files, [*known, *wide.features], config, problems)
         if problems.messages or not len(sample):
             raise InputError([*problems.messages, f"There are no rows in {files[0].path}."][0])
         return cls(files, replace(sample, slices=_with_numbers(sample.slices, columns)), columns)
 
     def read(self, reader: Callable[[pa.Table], np.ndarray]) -> np.ndarray:
         parts = []
-        for stretch in self.sample.slices:
-            with naming(f"{stretch.place.file.path}:"):
-                parts.append(reader(stretch.rows))
+        for slice_ in self.sample.slices:
+            with naming(f"{slice_.place.file.path}:"):
+                parts.append(reader(slice_.rows))
         return np.concatenate(parts)
 
     def ids(self, name: str) -> np.ndarray:
@@ -90,14 +87,14 @@ def _with_numbers(slices: list[SampleSlice], columns: list[str]) -> list[SampleS
     """The readers heed a decimal mark only in `number` columns. Here, in all that it makes numbers of."""
     for name in columns:
         with suppress(InputError):
-            slices = [_as_decimals(it, name) for it in slices]
+            slices = [_as_decimals(slice_, name) for slice_ in slices]
     return slices
 
 
-def _as_decimals(stretch: SampleSlice, name: str) -> SampleSlice:
-    file, rows = stretch.place.file, stretch.rows
-    if not (file.header and file.header.dialect.decimal and file.holds(name) and stretch.has(name)):
-        return stretch
+def _as_decimals(slice_: SampleSlice, name: str) -> SampleSlice:
+    file, rows = slice_.place.file, slice_.rows
+    if not (file.header and file.header.dialect.decimal and file.holds(name) and slice_.has(name)):
+        return slice_
     cells = plain_decimals(rows[name].combine_chunks(), file.header.dialect)
     as_numbers(cells)  # It raises if they are none.
-    return replace(stretch, rows=rows.set_column(rows.schema.get_field_index(name), name, cells))
+    return replace(slice_, rows=rows.set_column(rows.schema.get_field_index(name), name, cells))

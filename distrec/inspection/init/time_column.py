@@ -21,16 +21,13 @@ from distrec.readers.targets import TargetErrors
 
 def choose_time(profiles: list[Profile], log: RawSample, config: Config) -> tuple[Profile | None, Line]:
     """The finest time of the rows, and the draft's line about it."""
-    dated = [it for it in profiles if it.distinct > 1 and (it.times is not None or it.written_date)]
-    dated = [it for it in dated if not (it.leak or (it.owner and names.is_origin_time(it.name)))]
+    dated = list(filter(_may_be_row_time, profiles))
     # Where each user came only once, the rows' time looks like the user's own. That is the next best.
-    owner = next((side for side in (None, "user") if any(it.owner == side for it in dated)), "item")
-    dated = [it for it in dated if it.owner == owner]
-    dated.sort(
-        key=lambda it: (it.written_date, names.is_outcome(it.name), _unlogged(it) > 0.01, -it.distinct)
-    )
-    faults = {it.name: _fault(it, log, config) for it in dated}
-    if usable := [it for it in dated if not faults[it.name]]:
+    owner = next((side for side in (None, "user") if any(profile.owner == side for profile in dated)), "item")
+    dated = [profile for profile in dated if profile.owner == owner]
+    dated.sort(key=_preference)
+    faults = {profile.name: _fault(profile, log, config) for profile in dated}
+    if usable := [profile for profile in dated if not faults[profile.name]]:
         return usable[0], Line("time", usable[0].name, _remark(*usable))
     for name, fault in faults.items():
         return None, Line("time", name, f"doubtful: {fault}", active=False)
@@ -62,6 +59,15 @@ def unused_time(config: Config, files: list[File]) -> str | None:
     return None
 
 
+def _may_be_row_time(profile: Profile) -> bool:
+    dated = profile.distinct > 1 and (profile.times is not None or profile.written_date)
+    return dated and not (profile.leak or (profile.owner and names.is_origin_time(profile.name)))
+
+
+def _preference(profile: Profile) -> tuple[bool, bool, bool, int]:
+    return profile.written_date, names.is_outcome(profile.name), _unlogged(profile) > 0.01, -profile.distinct
+
+
 def _fault(profile: Profile, log: RawSample, config: Config) -> str:
     """Why the column cannot be the time as it is."""
     if profile.written_date:
@@ -71,11 +77,11 @@ def _fault(profile: Profile, log: RawSample, config: Config) -> str:
     if profile.owner == "item":
         return "each item has one such time. Bring it in if it is when the row happened."
     timed = config.model_copy(update={"data": config.data.model_copy(update={"time": profile.name})})
-    faults = TargetErrors()
+    errors = TargetErrors()
     try:
-        for stretch in log.sample.slices:
-            faults.check_times(timed, stretch.rows, stretch.numbers)
-        faults.raise_any(partial(describe_row, log.files))
+        for slice_ in log.sample.slices:
+            errors.check_times(timed, slice_.rows, slice_.numbers)
+        errors.raise_any(partial(describe_row, log.files))
     except InputError as error:
         return f"training would refuse it. {error}"
     return ""
@@ -94,11 +100,9 @@ def _are_dates(times: np.ndarray) -> bool:
 
 def _remark(best: Profile, *others: Profile) -> str:
     if best.owner:
-        hint = "If it is not when the row happened, take this line out."
-        return (
-            f"doubtful: each {best.owner} has one such time, so the latest {best.owner}s are held out. {hint}"
-        )
-    if contenders := ", ".join(repr(it.name) for it in others if it.distinct > best.distinct / 2):
+        doubt = f"each {best.owner} has one such time, so the latest {best.owner}s are held out."
+        return f"doubtful: {doubt} If it is not when the row happened, take this line out."
+    if contenders := ", ".join(repr(other.name) for other in others if other.distinct > best.distinct / 2):
         return f"doubtful: it should be when the item was shown, which could also be {contenders}."
     if (share := _unlogged(best)) > 0.01:
         return f"doubtful: it is not above zero in {share:.0%} of rows, which count as the oldest."
