@@ -12,7 +12,6 @@ CURVE_NAMES = {
     "user": "Users placed by features",
     "item": "Items placed by features",
 }
-
 _SLICE_NAMES = {"known": "Known", "new_user": "New user", "new_item": "New item"}
 
 
@@ -21,22 +20,20 @@ def missing_values(run: RunView) -> PageSection | None:
     if not missing or not missing["curves"] or len(shares := missing["shares"]) == 1:
         return None
     names = CURVE_NAMES if run.id_sides else {"as_is": run.metric_name}
-    series = {names[name]: list(zip(shares, it, strict=True)) for name, it in missing["curves"].items()}
-    chart = LineChart(
-        f"{run.metric_name} ({run.better} is better)", "Feature values missing", run.metric_name, series, "x"
-    )
+    curves = missing["curves"]
+    series = {names[name]: list(zip(shares, curve, strict=True)) for name, curve in curves.items()}
+    title = f"{run.metric_name} ({run.better} is better)"
+    chart = LineChart(title, "Feature values missing", run.metric_name, series, "x")
     if not chart:  # The rows leave the metric undefined, as a day without clicks does.
         return None
-    rows = [
-        Row(f"{share:.0%}", [shown(curve[place]) for curve in missing["curves"].values()])
-        for place, share in enumerate(shares)
-    ]
+    by_share = zip(shares, *curves.values(), strict=True)
+    rows = [Row(f"{share:.0%}", list(map(shown, values))) for share, *values in by_share]
     lead = run.missing_lead.format(run.content.capitalize())
     method = run.missing_method.format(items=missing.get("items"), sample=run.sample(missing["rows"]))
     if "trained" in missing:
         chart.reference = ("As trained", [(shares[0], missing["trained"]), (shares[-1], missing["trained"])])
     method += " So trust the slope more than the level, which can differ from that of the whole part."
-    table = Table("The same, in figures", ["Missing", *map(names.__getitem__, missing["curves"])], rows)
+    table = Table("The same, in figures", ["Missing", *map(names.__getitem__, curves)], rows)
     return PageSection("missing", "When values go missing", lead, [chart, table], method)
 
 
@@ -44,35 +41,35 @@ def calibration(run: RunView) -> PageSection | None:
     if not (bins := run.insights.get("calibration")):
         return None
     noun, form, percentages = run.predicted
-    diagonal: list[Point] = [(it["predicted"], it["predicted"]) for it in (bins[0], bins[-1])]
+    diagonal: list[Point] = [(end["predicted"], end["predicted"]) for end in (bins[0], bins[-1])]
     chart = LineChart(
         "Observed against predicted",
         f"Predicted {noun}",
         f"Observed {noun}",
-        {"This model": [(it["predicted"], it["observed"]) for it in bins]},
+        {"This model": [(bin_["predicted"], bin_["observed"]) for bin_ in bins]},
         percentages,
         ("Perfect", diagonal),
-        [2 * (it["error"] or 0) for it in bins],
+        [2 * (bin_["error"] or 0) for bin_ in bins],
     )
     rows = [
-        Row(str(number), [shown(it[key], form) for key in ("rows", "predicted", "observed")])
-        for number, it in enumerate(bins, 1)
+        Row(str(number), [shown(bin_[key], form) for key in ("rows", "predicted", "observed")])
+        for number, bin_ in enumerate(bins, 1)
     ]
     return PageSection(
         "calibration",
         "Calibration",
         "Whether scores can be taken at face value. Points under the line are predicted too high.",
         [chart, Table("From the lowest scores up", ["Bin", "Rows", "Predicted", "Observed"], rows)],
-        f"Equal bins of {run.sample(sum(it['rows'] for it in bins))}. Whiskers are two standard errors.",
+        f"Equal bins of {run.sample(sum(bin_['rows'] for bin_ in bins))}. Whiskers are two standard errors.",
     )
 
 
-def all_figures(run: RunView) -> PageSection | None:
+def all_metrics(run: RunView) -> PageSection | None:
     tables, same_as_all = [], () if run.id_sides else ("cold", "known")
     for part in (part for part in ("test", "valid") if part in run.metrics):
         report = run.metrics[part]
         keys = [key for key in report["as_is"] if key != "gauc" or "user" in run.id_sides]
-        names = [name for name, it in report.items() if it["rows"] and name not in same_as_all]
+        names = [name for name, metrics in report.items() if metrics["rows"] and name not in same_as_all]
         headings = ["", *(METRIC_NAMES.get(key, key.capitalize()) for key in keys)]
         rows = [Row(name, [shown(report[name][key]) for key in keys]) for name in names]
         tables.append(Table(PART_NAMES[part].capitalize(), headings, rows, wide=True))
@@ -88,12 +85,12 @@ def new_and_known(run: RunView) -> PageSection | None:
     rows, chance = [], 0.5 * (run.metric == "auc")
     for name in ("known", *(f"new_{side}" for side in run.id_sides)):
         label = _SLICE_NAMES[name]
-        figure, cells = report[name][run.metric], [shown(report[name][key]) for key in columns]
+        value, cells = report[name][run.metric], [shown(report[name][key]) for key in columns]
         if name in run.ranked_apart:  # A bar would mislead.
             rows.append(Row(label, cells, tag="among new ones alone"))
         else:
-            rows.append(Row(label, cells, None if figure is None else figure - chance))
-    bar = run.metric_name + " above chance" * bool(chance)
+            rows.append(Row(label, cells, None if value is None else value - chance))
+    bar = f"{run.metric_name} above chance" if chance else run.metric_name
     headings = ["", bar, *(METRIC_NAMES.get(key, key.capitalize()) for key in columns)]
     tables = [Table(f"All {PART_NAMES[run.part]} {run.unit}", headings, rows, wide=True)]
     method = "These are different rows, so a gap also reflects who is new, and not only what the model knows."
@@ -112,7 +109,8 @@ def new_and_known(run: RunView) -> PageSection | None:
 
 def _groups(title: str, groups: list[dict[str, Any]], metric: str, unit: str) -> Table:
     rows = []
-    for it in groups:
-        label = " to ".join(f"{end:,}" for end in sorted({it["fewest"], it["most"]})) if it["most"] else "New"
-        rows.append(Row(label, [shown(it["mean"]), shown(it["rows"])], it["mean"], 2 * (it["error"] or 0)))
+    for group in groups:
+        ends, mean = sorted({group["fewest"], group["most"]}), group["mean"]
+        label = " to ".join(f"{end:,}" for end in ends) if group["most"] else "New"
+        rows.append(Row(label, [shown(mean), shown(group["rows"])], mean, 2 * (group["error"] or 0)))
     return Table(title, ["Training pairs", "", metric, unit], rows)

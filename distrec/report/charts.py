@@ -1,9 +1,10 @@
-"""What a section is made of. Each panel works out its geometry, and the template draws it."""
+"""What a section is made of. Each chart works out its geometry, and the template draws it."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import ClassVar
 
 Point = tuple[float, float | None]
@@ -22,7 +23,7 @@ class Axis:
         low, high = min(values), max(values)
         rough = max((high - low) / 6, abs(high) * 1e-4, least_step) or 1
         unit = 10.0 ** math.floor(math.log10(rough))
-        step = next(it * unit for it in (1, 2, 5, 10) if it * unit >= rough)
+        step = next(factor * unit for factor in (1, 2, 5, 10) if factor * unit >= rough)
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
         return cls([number * step for number in range(first, max(last, first + 1) + 1)], start, end)
 
@@ -55,8 +56,8 @@ class LineChart:
     """The epoch to mark."""
 
     def __post_init__(self) -> None:
-        defined = {name: [it for it in own if it[1] is not None] for name, own in self.series.items()}
-        self.series = {name: own for name, own in defined.items() if own}
+        defined = {name: [(x, y) for x, y in points if y is not None] for name, points in self.series.items()}
+        self.series = {name: list(points) for name, points in defined.items() if points}
 
     def __bool__(self) -> bool:
         return bool(self.series)
@@ -80,7 +81,7 @@ class LineChart:
         return " ".join(f"{self.x.place(x)},{self.y.place(y)}" for x, y in points)
 
     def _points(self) -> Iterable[Point]:
-        return (it for own in (*self.series.values(), (self.reference or ("", []))[1]) for it in own)
+        return chain(*self.series.values(), self.reference[1] if self.reference else ())
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Table:
 
     @cached_property
     def _span(self) -> tuple[float, float]:
-        ends = [0.0, *(it.bar + side * it.margin for it in self.rows if it.bar for side in (-1, 1))]
+        ends = [0.0, *(row.bar + side * row.margin for row in self.rows if row.bar for side in (-1, 1))]
         return min(ends), max(ends) - min(ends) or 1
 
     def place(self, value: float) -> float:
@@ -129,6 +130,6 @@ class PageSection:
     anchor: str
     title: str
     lead: str
-    panels: Sequence[LineChart | Table] = field(default_factory=list)
+    charts: Sequence[LineChart | Table] = field(default_factory=list)
     method: str = ""
     """How it was measured."""

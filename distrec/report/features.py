@@ -10,24 +10,24 @@ from distrec.report.run import PART_NAMES, RunView, shown
 FALSE_ALARMS = 0.05
 
 
-def judged_fields(run: RunView) -> list[dict[str, Any]]:
+def fields_by_cost(run: RunView) -> list[dict[str, Any]]:
     """Each with its margin, and whether its cost is `clear` of noise. Those come first, costliest on top."""
-    fields, judged = [it for it in run.insights.get("features", []) if it["rows"]], []
-    for it in fields:
-        margin = _errors_needed(len(fields)) * (it["error"] or 0)
-        judged.append(it | {"margin": margin, "clear": 0 < margin < abs(it["cost"] or 0)})
-    return sorted(judged, key=lambda it: (not it["clear"], -(it["cost"] or 0), -it["relevance"]))
+    fields, costed = [field for field in run.insights.get("features", []) if field["rows"]], []
+    for field in fields:
+        margin = _errors_needed(len(fields)) * (field["error"] or 0)
+        costed.append(field | {"margin": margin, "clear": 0 < margin < abs(field["cost"] or 0)})
+    return sorted(costed, key=lambda field: (not field["clear"], -(field["cost"] or 0), -field["relevance"]))
 
 
 def costs(run: RunView) -> PageSection | None:
-    if not (fields := judged_fields(run)):
+    if not (fields := fields_by_cost(run)):
         return None
     lead = run.cost_lead.format(run.loss_name)
     groups = {side: [field for field in fields if side in ("", field["side"])] for side in run.cost_groups}
     headings = ["Field", "", "Cost", "Standard error", "Relevance", "Sample"]
     tables = [
-        Table(side and f"New {side}s", headings, list(map(_row, own)), wide=True)
-        for side, own in groups.items()
+        Table(side and f"New {side}s", headings, list(map(_row, group)), wide=True)
+        for side, group in groups.items()
     ]
     method = (
         f"Each cost is paired: the same sample of {PART_NAMES[run.insights['part']]} {run.unit} is scored "
@@ -44,7 +44,7 @@ def costs(run: RunView) -> PageSection | None:
 def _row(field: dict[str, Any]) -> Row:
     cells = [shown(field["cost"], "+z.2%"), shown(field["error"], ".2%"), shown(field["relevance"], ".1%")]
     cells.append(shown(field["rows"]))
-    tag = field["side"] + " ID" * (field["kind"] == "id")
+    tag = f"{field['side']} ID" if field["kind"] == "id" else field["side"]
     return Row(field["name"], cells, field["cost"], field["margin"], tag, faint=not field["clear"])
 
 

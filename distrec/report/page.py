@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distrec.report import accuracy, features, training
-from distrec.report.features import judged_fields
+from distrec.report.features import fields_by_cost
 from distrec.report.run import PART_NAMES, RunView, counted, shown
 
 _SECTIONS = (
@@ -19,7 +19,7 @@ _SECTIONS = (
     training.sampling,
     training.warm_start,
     training.time_spent,
-    accuracy.all_figures,
+    accuracy.all_metrics,
 )
 _TEMPLATES = Environment(
     loader=PackageLoader("distrec.report"),
@@ -33,8 +33,8 @@ _TEMPLATES = Environment(
 def render_report(run: RunView) -> bytes:
     page = _TEMPLATES.get_template("page.html").render(
         name=run.config.output.rsplit("/", 1)[-1],
-        subtitle=subtitle(run),
-        findings=findings(run),
+        subtitle=_subtitle(run),
+        findings=_findings(run),
         sections=[section for build in _SECTIONS if (section := build(run))],
     )
     return page.encode(errors="replace")  # A path can hold bytes that are no text.
@@ -43,11 +43,11 @@ def render_report(run: RunView) -> bytes:
 @dataclass(frozen=True)
 class Finding:
     topic: str
-    figure: str
+    headline: str
     words: str
 
 
-def subtitle(run: RunView) -> str:
+def _subtitle(run: RunView) -> str:
     config, train, sweep = run.config, run.metrics["train"], run.metrics.get("tune")
     rows = counted(train["rows"], run.example)
     work = f"trained for {counted(train['epochs'], 'epoch')} on {rows}"
@@ -60,27 +60,22 @@ def subtitle(run: RunView) -> str:
     return f"A {config.task} model, {config.model.name}, {work}.{won}{refit}"
 
 
-def findings(run: RunView) -> list[Finding]:
+def _findings(run: RunView) -> list[Finding]:
     if not run.part:
         words = "This run has no validation or test rows, so nothing here says how good the model is."
         return [Finding("Accuracy", "Not measured", words)]
-    found = (
-        _accuracy(run),
-        *(_newcomers(run, side) for side in run.id_sides),
-        _missing(run),
-        _costliest(run),
-    )
-    return [it for it in (*found, _calibration(run)) if it]
+    cold = [_cold_start(run, side) for side in run.id_sides]
+    return list(filter(None, [_accuracy(run), *cold, _missing(run), _costliest(run), _calibration(run)]))
 
 
 def _accuracy(run: RunView) -> Finding:
-    figures = run.slices["as_is"]
-    words = f"{run.metric_name} on all {figures[run.unit]:,} {PART_NAMES[run.part or '']} {run.unit}"
-    ending = ", which leave it undefined." if figures[run.metric] is None else ", as they are."
-    return Finding("Accuracy", shown(figures[run.metric]), words + ending)
+    metrics = run.slices["as_is"]
+    words = f"{run.metric_name} on all {metrics[run.unit]:,} {PART_NAMES[run.part or '']} {run.unit}"
+    ending = ", which leave it undefined." if metrics[run.metric] is None else ", as they are."
+    return Finding("Accuracy", shown(metrics[run.metric]), words + ending)
 
 
-def _newcomers(run: RunView, side: str) -> Finding | None:
+def _cold_start(run: RunView, side: str) -> Finding | None:
     report, topic = run.slices, f"A new {side}"
     new, known = report[f"new_{side}"], report["known"][run.metric]
     if not (count := new[run.unit]):
@@ -98,14 +93,14 @@ def _new_items_found(groups: list[dict[str, Any]], few: int) -> Finding | None:
     if len(groups) < 2 or groups[0]["most"]:
         return None
     new, *known = groups
-    rate = fmean([it["mean"] for it in known], [it["rows"] for it in known])
+    rate = fmean([group["mean"] for group in known], [group["rows"] for group in known])
     words = f"Of {counted(new['rows'], 'choice')} of new items, the share that was in the user's top 100"
     words += f", against {rate:.1%} for known items.{_doubt(new['rows'], few)}"
     return Finding("A new item", f"{new['mean']:.1%}", words)
 
 
 def _doubt(count: int, few: int) -> str:
-    return " So few give a rough figure." * (count < few)
+    return " So few give a rough figure." if count < few else ""
 
 
 def _missing(run: RunView) -> Finding | None:
@@ -120,10 +115,10 @@ def _missing(run: RunView) -> Finding | None:
 
 
 def _costliest(run: RunView) -> Finding | None:
-    if not (features := [it for it in judged_fields(run) if it["kind"] != "id"]):
+    if not (features := [field for field in fields_by_cost(run) if field["kind"] != "id"]):
         return None
     topic = "The costliest feature to lose"
-    if not (clear := [it for it in features if it["clear"] and it["cost"] > 0]):
+    if not (clear := [field for field in features if field["clear"] and field["cost"] > 0]):
         return Finding(topic, "None stands out", "No single feature's loss can be told from noise.")
     top = clear[0]
     effect = run.cost_effect.format(top["side"])

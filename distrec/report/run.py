@@ -1,4 +1,4 @@
-"""A finished run as the report reads it, and the words for its figures."""
+"""A finished run as the report reads it, and the words for its metrics."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -65,7 +65,7 @@ class RunView:
 
     @property
     def metric(self) -> str:
-        """The key of the figure that the page leads with."""
+        """The key of the metric that the page leads with."""
         return self.plotted[0]
 
     @property
@@ -74,7 +74,7 @@ class RunView:
 
     @property
     def part(self) -> str | None:
-        """The part whose figures the page leads with."""
+        """The part whose metrics the page leads with."""
         return next((part for part in ("test", "valid") if part in self.metrics), None)
 
     @property
@@ -98,7 +98,7 @@ def shown(value: float | None, form: str = ".4f") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

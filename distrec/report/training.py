@@ -32,41 +32,40 @@ def curves(run: RunView) -> PageSection | None:
     if len(history) == 1:
         mean = "" if history[0]["loss"] is None else f" Its mean training loss was {history[0]['loss']:.4f}."
         return PageSection("curves", "Learning curves", f"One epoch makes no curve.{mean}")
-    charts, loss = [], [(it["epoch"], it["loss"]) for it in history]
+    charts, loss = [], [(entry["epoch"], entry["loss"]) for entry in history]
     for key in run.plotted:
         series: dict[str, list[Point]] = {
-            label: [(it["epoch"], it.get("valid", {}).get(name, {}).get(key)) for it in history]
+            label: [(entry["epoch"], entry.get("valid", {}).get(name, {}).get(key)) for entry in history]
             for name, label in (_CURVES if run.id_sides else _CURVES_WITHOUT_IDS).items()
         }
         series |= {"Training": loss} if key in ("logloss", "rmse") else {}
         charts.append(LineChart(METRIC_NAMES[key], "Epoch", METRIC_NAMES[key], series, kept=kept))
     if not any(charts):
         charts = [LineChart("Training loss", "Epoch", "Loss", {"Training": loss}, kept=kept)]
-    method = run.curves_method
-    return PageSection(
-        "curves", "Learning curves", f"Epoch {kept} of {len(history)} was kept.", charts, method
-    )
+    lead = f"Epoch {kept} of {len(history)} was kept."
+    return PageSection("curves", "Learning curves", lead, charts, run.curves_method)
 
 
 def sampling(run: RunView) -> PageSection | None:
     settings, schedules = run.config.sampling, run.insights["sampling"]
     if not (run.metrics["train"]["history"] and schedules):
         return None
-    ids = run.hidden_ids
-    lead = f"Training hid {ids.format(settings.cold_ratio)}, and " if run.id_sides else "Training hid "
-    if not (staged := [it for it in schedules if it["stages"]]):
-        hid = settings.strategy != "none" and settings.max_ratio and any(it["hidden"] for it in schedules)
+    ids = run.hidden_ids.format(settings.cold_ratio)
+    lead = f"Training hid {ids}, and " if run.id_sides else "Training hid "
+    if not (staged := [schedule for schedule in schedules if schedule["stages"]]):
+        has_values = any(schedule["hidden"] for schedule in schedules)
+        hid = settings.strategy != "none" and settings.max_ratio and has_values
         values = f"{settings.max_ratio:.0%} of feature values, all alike." if hid else "no feature values."
         return PageSection("sampling", "Sampling", lead + values)
     stages, ratios = staged[0]["stages"], staged[0]["ratios"]
     points: list[Point] = list(zip(stages, ratios, strict=True))
-    hidden = [it for schedule in staged for it in schedule["hidden"].items()]
+    hidden = [pair for schedule in staged for pair in schedule["hidden"].items()]
     most = max(max(shares) for _, shares in hidden) or 1
     rows = [
-        Row(name, [f"{fmean(shares):.0%}"], shades=[round(it / most, 2) for it in shares])
-        for name, shares in sorted(hidden, key=lambda it: -fmean(it[1]))
+        Row(name, [f"{fmean(shares):.0%}"], shades=[round(share / most, 2) for share in shares])
+        for name, shares in sorted(hidden, key=lambda pair: -fmean(pair[1]))
     ]
-    share = " rising to ".join(dict.fromkeys(f"{it:.1%}" for it in (ratios[0], ratios[-1])))
+    share = " rising to ".join(dict.fromkeys(f"{ratio:.1%}" for ratio in (ratios[0], ratios[-1])))
     return PageSection(
         "sampling",
         "Sampling",
@@ -94,16 +93,13 @@ def warm_start(run: RunView) -> PageSection | None:
     drifts = []
     for drift in warm["drift"]:
         tag, form = _DRIFTS[drift["share"]]
-        drifts.append(
-            Row(drift["feature"], [format(drift[when], form) for when in ("before", "now")], tag=tag)
-        )
+        cells = [format(drift["before"], form), format(drift["now"], form)]
+        drifts.append(Row(drift["feature"], cells, tag=tag))
+    tests = {"This run": run.metrics.get("test"), "The earlier one": warm.get("earlier_test")}
     models = [
-        Row(name, [shown(figures["as_is"][run.metric]), shown(figures["cold_missing"][run.metric])])
-        for name, figures in (
-            ("This run", run.metrics.get("test")),
-            ("The earlier one", warm.get("earlier_test")),
-        )
-        if figures and "earlier_test" in warm
+        Row(name, [shown(metrics["as_is"][run.metric]), shown(metrics["cold_missing"][run.metric])])
+        for name, metrics in tests.items()
+        if metrics and "earlier_test" in warm
     ]
     tables = [
         Table(f"{run.metric_name} on this run's test rows", ["Model", "As they are", "With gaps"], models),
@@ -119,7 +115,7 @@ def time_spent(run: RunView) -> PageSection:
     whole |= {label: spent[name] for name, label in _ACTIVITIES.items() if spent.get(name)}
     total, tables = sum(whole.values()), []
     for title, seconds in (("The run", whole), ("Preparing, by stage", spent["preparing"])):
-        rows = [Row(name, [duration(it), f"{it / total:.0%}"], it) for name, it in seconds.items()]
+        rows = [Row(name, [duration(span), f"{span / total:.0%}"], span) for name, span in seconds.items()]
         tables.append(Table(title, ["", "", "Time", "Share"], rows))
     speed = f" Training went at {rate:,.0f} {run.example}s a second." if rate else ""
     method = "If the run was resumed, steps and waiting count all its starts, and the rest only the last."

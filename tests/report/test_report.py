@@ -70,7 +70,7 @@ def test_each_kind_of_run_gets_the_sections_that_apply(tmp_path, case):
     assert parts_of((tmp_path / "run/report.html").read_text()) == expected
 
 
-def test_one_held_out_row_leaves_figures_undefined(tmp_path, capsys):
+def test_one_held_out_row_leaves_metrics_undefined(tmp_path, capsys):
     config = write_log(tmp_path)
     for part in ("valid", "test"):
         pq.write_table(make_rows(1), config["data"][part])
