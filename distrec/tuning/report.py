@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import math
 from typing import Any
 
@@ -14,9 +13,9 @@ from distrec.tuning.trials import TrialStore
 _MARKERS = {"done": "o", "stopped": "x"}
 
 
-def shown(figure: float) -> float:
+def shown(loss: float) -> float:
     """NDCG is minimised as its negative."""
-    return abs(figure)
+    return abs(loss)
 
 
 def table(store: TrialStore, objective: str) -> bytes:
@@ -24,30 +23,28 @@ def table(store: TrialStore, objective: str) -> bytes:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["trial", "status", objective, "epochs", "train_s", *map(_cell, store.space), "error"])
     for trial in store.trials:
-        figure = shown(trial.figures[-1]) if trial.figures else ""
+        metric = shown(trial.figures[-1]) if trial.figures else ""
         values = map(_cell, (*store.values_of(trial).values(), trial.error))
-        writer.writerow(
-            [trial.number, trial.status, figure, len(trial.figures), round(trial.seconds, 1), *values]
-        )
+        epochs, seconds = len(trial.figures), round(trial.seconds, 1)
+        writer.writerow([trial.number, trial.status, metric, epochs, seconds, *values])
     return text.getvalue().encode()
 
 
 def plot(store: TrialStore, objective: str) -> bytes:
-    """Each trial's curve, then its last figure against each setting. A star marks the winner."""
+    """Each trial's curve, then its last metric against each setting. A star marks the winner."""
     columns = min(len(store.space) + 1, 3)
     rows = math.ceil((len(store.space) + 1) / columns)
     figure = Figure((4 * columns, 3 * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(store.space) + 1)]
-    for trial in (it for it in store.trials if it.status in _MARKERS):
+    for trial in (trial for trial in store.trials if trial.status in _MARKERS):
         colour = "tab:red" if trial is store.best else "tab:blue" if trial.number == 0 else "grey"
+        marker = "*" if trial is store.best else _MARKERS[trial.status]
         curve, values = list(map(shown, trial.figures)), store.values_of(trial)
         axes[0].plot(*zip(*enumerate(curve, 1), strict=True), ".-", color=colour, linewidth=0.8)
         for axis, (key, kind) in zip(axes[1:], store.space.items(), strict=True):
             value = str(values[key]).replace("$", r"\$") if hasattr(kind, "choices") else values[key]
-            axis.plot(
-                [value], curve[-1:], "*" if trial is store.best else _MARKERS[trial.status], color=colour
-            )
-    for axis, name in zip(axes, itertools.chain(["epoch"], store.space), strict=True):
+            axis.plot([value], curve[-1:], marker, color=colour)
+    for axis, name in zip(axes, ["epoch", *store.space], strict=True):
         axis.set_xlabel(name, parse_math=False)
         if getattr(store.space.get(name), "log", False):
             axis.set_xscale("log")

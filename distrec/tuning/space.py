@@ -12,14 +12,6 @@ from distrec.tasks.base import around, task_of
 from distrec.tasks.settings import with_model_defaults, with_parent_settings
 
 
-def default_space(config: Config) -> dict[str, Range | list]:
-    """Around the resolved config's own values, where those follow from the data."""
-    task, train = task_of(config), config.train
-    learning = {"train.learning_rate": around(train.learning_rate, 4), "train.l2": around(train.l2, 8)}
-    space, unsearched = task.search_space(config) | learning, task.model_class(config).unsearched
-    return {key: values for key, values in space.items() if values and key not in unsearched}
-
-
 def check_space(config: Config) -> None:
     """Every end of a range, and every choice, must give a valid config."""
     assert config.tune
@@ -36,15 +28,15 @@ def check_space(config: Config) -> None:
 def distributions(config: Config) -> dict[str, BaseDistribution]:
     """Optuna's choices must be plain values, so it gets them as JSON."""
     assert config.tune
-    found: dict[str, BaseDistribution] = {}
-    for key, it in (config.tune.space or default_space(config)).items():
-        if not isinstance(it, Range):
-            found[key] = CategoricalDistribution([json.dumps(choice) for choice in it])
-        elif isinstance(value_of(with_model_defaults(with_settings(config, {key: it.low})), key), int):
-            found[key] = IntDistribution(int(it.low), int(it.high), it.log)
+    space: dict[str, BaseDistribution] = {}
+    for key, values in (config.tune.space or _default_space(config)).items():
+        if not isinstance(values, Range):
+            space[key] = CategoricalDistribution([json.dumps(choice) for choice in values])
+        elif isinstance(value_of(with_model_defaults(with_settings(config, {key: values.low})), key), int):
+            space[key] = IntDistribution(int(values.low), int(values.high), values.log)
         else:
-            found[key] = FloatDistribution(it.low, it.high, it.log)
-    return found
+            space[key] = FloatDistribution(values.low, values.high, values.log)
+    return space
 
 
 def value_of(config: Config, key: str) -> Any:
@@ -54,3 +46,11 @@ def value_of(config: Config, key: str) -> Any:
     for name in key.split("."):
         settings = settings.get(name) or {}
     return settings
+
+
+def _default_space(config: Config) -> dict[str, Range | list]:
+    """Around the resolved config's own values, where those follow from the data."""
+    task, train = task_of(config), config.train
+    learning = {"train.learning_rate": around(train.learning_rate, 4), "train.l2": around(train.l2, 8)}
+    space, unsearched = task.search_space(config) | learning, task.model_class(config).unsearched
+    return {key: values for key, values in space.items() if values and key not in unsearched}

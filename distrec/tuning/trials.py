@@ -39,10 +39,8 @@ class TrialStore:
         self._lease = lease or storage.Lease()
         self._config, self._folder, self._wanted = config, folder, config.tune.trials
         self.space = distributions(config)
-        saved = (
-            storage.read_json(self._folder.trial_store) if storage.exists(self._folder.trial_store) else []
-        )
-        self.trials = [Trial(**it) for it in saved]
+        saved = storage.read_json(folder.trial_store) if storage.exists(folder.trial_store) else []
+        self.trials = [Trial(**fields) for fields in saved]
         self._waiting = [trial for trial in self.trials if trial.status == "running"]
 
     @property
@@ -51,7 +49,7 @@ class TrialStore:
 
     @property
     def best(self) -> Trial | None:
-        """Only a trial that ran to its end can win, so that its config trains to the same figure."""
+        """Only a trial that ran to its end can win, so that its config trains to the same loss."""
         done = [trial for trial in self.trials if trial.status == "done"]
         return min(done, key=lambda trial: trial.figures[-1], default=None)
 
@@ -71,9 +69,8 @@ class TrialStore:
         first = min(FIRST_RUNG, max(most // 2, 1))
         if not trial.number or epoch >= most or epoch % first or (epoch // first).bit_count() != 1:
             return False
-        return trial.figures[-1] > median(
-            it.figures[epoch - 1] for it in self.trials if len(it.figures) >= epoch
-        )
+        losses = [other.figures[epoch - 1] for other in self.trials if len(other.figures) >= epoch]
+        return trial.figures[-1] > median(losses)
 
     def end(self, trial: Trial, status: str) -> None:
         trial.status = status
@@ -89,26 +86,24 @@ class TrialStore:
         seed = seed_of("sweep", self._config.train.seed, len(self.trials)) % 2**32
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed, constant_liar=True)
         study = optuna.create_study(sampler=sampler)
-        choices = {key for key, it in self.space.items() if isinstance(it, CategoricalDistribution)}
+        choices = {key for key, kind in self.space.items() if isinstance(kind, CategoricalDistribution)}
         for trial in self.trials:
-            point = {
-                key: json.dumps(it) if key in choices else it for key, it in self.values_of(trial).items()
-            }
-            state, figure = TrialState.RUNNING, None
+            point = self.values_of(trial)
+            point |= {key: json.dumps(point[key]) for key in choices}
+            state, loss = TrialState.RUNNING, None
             if trial.status != "running":
                 state = TrialState.COMPLETE
-                figure = float("inf") if trial.status == "failed" else trial.figures[-1]
+                loss = float("inf") if trial.status == "failed" else trial.figures[-1]
             with suppress(ValueError, TypeError):  # The defaults may lie outside the space.
-                study.add_trial(
-                    create_trial(state=state, value=figure, params=point, distributions=self.space)
-                )
+                study.add_trial(create_trial(state=state, value=loss, params=point, distributions=self.space))
         point = study.ask(self.space).params
-        return {
-            key: json.loads(it) if key in choices else self._rounded(key, it) for key, it in point.items()
-        }
+        return {key: self._setting(key, value) for key, value in point.items()}
 
-    def _rounded(self, key: str, value: float) -> float:
+    def _setting(self, key: str, value: Any) -> Any:
+        """Optuna's value as the config takes it: a choice from its JSON, or a number of three digits."""
         bounds: Any = self.space[key]
+        if isinstance(bounds, CategoricalDistribution):
+            return json.loads(value)
         return value if isinstance(value, int) else min(max(float(f"{value:.3g}"), bounds.low), bounds.high)
 
     def _save(self) -> None:

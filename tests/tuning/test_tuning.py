@@ -1,4 +1,4 @@
-"""A sweep's space, ledger and report. tests/runtime/test_cluster.py runs whole sweeps."""
+"""A sweep's space, trial store and report. tests/runtime/test_cluster.py runs whole sweeps."""
 
 import csv
 from itertools import combinations
@@ -22,11 +22,11 @@ def log(tmp_path_factory):
     return write_log(tmp_path_factory.mktemp("tuning"))
 
 
-def played(config, folder, count, figure_of):
+def played(config, folder, count, loss_of):
     store = TrialStore(config, JobPaths(folder))
     for _ in range(count):
         trial = store.next_trial()
-        trial.figures = [figure_of(store.values_of(trial))]
+        trial.figures = [loss_of(store.values_of(trial))]
         store.end(trial, "done")
     return store
 
@@ -71,7 +71,7 @@ def test_trials_that_run_side_by_side_get_settings_apart(log, tmp_path):
     assert sum(gap < 0.01 for gap in gaps) <= 1 and sum(gaps) / len(gaps) > 0.15
 
 
-def test_a_new_ledger_goes_on_with_the_unfinished_trial(log, tmp_path):
+def test_a_new_trial_store_goes_on_with_the_unfinished_trial(log, tmp_path):
     config = prepared_for(log, "tune.trials=5")[0]
     unfinished = played(config, tmp_path, 2, lambda values: 1.0).next_trial()
     store = TrialStore(config, JobPaths(tmp_path))
