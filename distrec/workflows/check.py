@@ -76,6 +76,6 @@ def _require_workers(config: Config) -> None:
 def _require_writable_output(config: Config) -> None:
     check_output_outlives_job(config.output)
     if storage.is_local(config.output):
-        nearest = next(it for it in (Path(config.output), *Path(config.output).parents) if os.path.exists(it))
+        nearest = next(filter(os.path.exists, (Path(config.output), *Path(config.output).parents)))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise InputError(f"output: cannot write to {nearest}. Give another folder.")

@@ -43,9 +43,9 @@ def compare(
     decimal: str | None = None,
     quoted: bool | str | None = None,
 ) -> dict[str, Any]:
-    """Whether `run` is "worse" than `other_run`, for what "reasons", and the figures of all "slices".
+    """Whether `run` is "worse" than `other_run`, for what "reasons", and the metrics of all "slices".
 
-    `tolerance` is the share of the other run's figure that is too small to matter. For ranking, the pairs in
+    `tolerance` is the share of the other run's metric that is too small to matter. For ranking, the pairs in
     `exclude` count as seen. Text files are read as `run` was trained, but for the options that are given.
     """
     tolerance = TOLERANCE if tolerance is None else tolerance
@@ -57,8 +57,8 @@ def compare(
     refuse_exclusions(config, exclude)
     dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
     for model, contender in ((models[1], config), (models[0], other)):
-        own = [name for name in absent if name in model.config.features or name not in contender.features]
-        files = files_to_score(model, data, own, dialect)
+        names = [name for name in absent if name in model.config.features or name not in contender.features]
+        files = files_to_score(model, data, names, dialect)
     files = hidden_in(files, absent)  # Also those that only the other run has.
     require_columns(files, target_columns(config))
     with show_progress(quiet) as progress, storage.temporary_folder() as folder:
@@ -66,23 +66,17 @@ def compare(
             progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
         # A config that names both runs' columns, only for reading them.
         context = Context(features=other.features | config.context.features)
-        scan = InputScan(
-            config.model_copy(update={"context": context}),
-            {"test": files},
-            PreparedPaths(folder),
-            map_in_threads,
-            progress,
-        )
+        combined = config.model_copy(update={"context": context})
+        scan = InputScan(combined, {"test": files}, PreparedPaths(folder), map_in_threads, progress)
         scans = [_unlearnt_rows(model, scan, f"{folder}/{place}") for place, model in enumerate(models)]
         seen = files_with(config, exclude, id_columns(config), dialect)
         return paired_test(task_of(config).compare(models, scan, scans, seen), tolerance)
 
 
 def _unlearnt_rows(model: TrainedModel, scan: InputScan, folder: str) -> InputScan:
-    """The surveyed rows, with the features of one of the runs."""
-    scan = replace(
-        scan, config=model.config.model_copy(update={"data": scan.config.data}), folder=PreparedPaths(folder)
-    )
+    """The scanned rows, with the features of one of the runs."""
+    config = model.config.model_copy(update={"data": scan.config.data})
+    scan = replace(scan, config=config, folder=PreparedPaths(folder))
     if was_trained_on(model, scan):
         raise InputError(
             f"These rows repeat those of the data.train of {model.folder}, and would flatter it. "
@@ -92,15 +86,15 @@ def _unlearnt_rows(model: TrainedModel, scan: InputScan, folder: str) -> InputSc
 
 
 def _check_comparable(config: Config, other: Config) -> None:
-    for key, own, theirs in (
+    for key, first, second in (
         ("task", config.task, other.task),
         ("data.label", config.data.label, other.data.label),
         ("user.id", config.user.id, other.user.id),
         ("item.id", config.item.id, other.item.id),
     ):
-        if own != theirs:
+        if first != second:
             raise InputError(
-                f"The runs cannot be compared: {key} is {own!r} in one and {theirs!r} in the other."
+                f"The runs cannot be compared: {key} is {first!r} in one and {second!r} in the other."
             )
 
 

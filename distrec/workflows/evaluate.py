@@ -36,15 +36,14 @@ def evaluate(
     decimal: str | None = None,
     quoted: bool | str | None = None,
 ) -> dict[str, Metrics]:
-    """The figures of each scenario on a file, folder or glob, as a run reports them for its test rows.
+    """The metrics of each scenario on a file, folder or glob, as a run reports them for its test rows.
 
     For ranking, the pairs in `exclude` count as seen.
     """
     model = load(run)
-    dialect = Dialect.to_score(
-        model.config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted
-    )
-    config, files = model.config, files_to_score(model, data, absent, dialect)
+    config = model.config
+    dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
+    files = files_to_score(model, data, absent, dialect)
     require_columns(files, target_columns(config))
     refuse_exclusions(config, exclude)
     with show_progress(quiet) as progress, storage.temporary_folder() as folder:
@@ -57,12 +56,11 @@ def evaluate(
 
 
 def was_trained_on(model: TrainedModel, scan: InputScan) -> bool:
-    """Whether the model was trained on the surveyed test rows."""
+    """Whether the model was trained on the scanned test rows."""
     with reading_bundle(model.folder):
         learnt = TrainedRows.load(model.folder)
-    return any(learnt.runs_of(scan.files["test"])) or learnt.has_rows(
-        model.config, scan.stats_by_part["test"].sketches
-    )
+    sketches = scan.stats_by_part["test"].sketches
+    return any(learnt.runs_of(scan.files["test"])) or learnt.has_rows(model.config, sketches)
 
 
 def refuse_exclusions(config: Config, exclude: Paths) -> None:

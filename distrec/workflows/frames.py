@@ -92,7 +92,7 @@ def _replaced(value: Any, name: str, store: Callable[[Rows, str], str]) -> str |
     """One input or a list of them, with a path in the place of any rows."""
     if _is_rows(value):
         return store(value, name)
-    return [store(each, f"{name}_{place}") if _is_rows(each) else each for place, each in enumerate(value)]
+    return [store(rows, f"{name}_{place}") if _is_rows(rows) else rows for place, rows in enumerate(value)]
 
 
 def _store_in(folder: str, rows: Rows, name: str) -> str:

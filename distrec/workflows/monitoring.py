@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,36 +23,6 @@ SECONDS_OF_GRACE = 60
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-@contextmanager
-def tensorboard(folder: CurvePaths) -> Iterator[Sink]:
-    """Each start of a run adds a file, which tells TensorBoard to forget any steps that it repeats."""
-    from tensorboardX.proto.event_pb2 import Event, SessionLog
-    from tensorboardX.record_writer import RecordWriter
-    from tensorboardX.summary import scalar
-
-    target, last_step = folder.new_events(), None
-    with storage.temporary_folder() as scratch:
-        records = RecordWriter(f"{scratch}/events")
-
-        def add(step: int, points: dict[str, float]) -> None:
-            nonlocal last_step
-            events = [Event(file_version="brain.Event:2")] if last_step is None else []
-            if last_step is None or step < last_step:
-                events.append(Event(step=step, session_log=SessionLog(status=SessionLog.START)))
-            events += [Event(step=step, summary=scalar(_plain(name), it)) for name, it in points.items()]
-            for event in events:
-                event.wall_time, last_step = time.time(), step
-                records.write(event.SerializeToString())
-            records.flush()
-            with storage.open_file(target, "wb") as file:
-                file.write(Path(scratch, "events").read_bytes())
-
-        try:
-            yield add
-        finally:
-            records.close()
-
-
 def require_mlflow(config: Config) -> None:
     if config.train.mlflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -62,43 +33,6 @@ def require_mlflow(config: Config) -> None:
             raise InputError("train.mlflow needs MLflow: pip install mlflow-skinny") from None
         if "MLFLOW_TRACKING_URI" not in os.environ:
             raise InputError("train.mlflow needs the server's address in MLFLOW_TRACKING_URI.")
-
-
-class MlflowRun:
-    def __init__(self, config: Config, note_file: str) -> None:
-        """A resumed run finds its ID in the note file, and adds to its curves."""
-        from mlflow import MlflowClient
-        from mlflow.entities import Param
-
-        assert config.train.mlflow
-        self._client = client = MlflowClient()
-        if storage.exists(note_file):
-            self._id = storage.read_bytes(note_file).decode()
-            return
-        found = client.get_experiment_by_name(config.train.mlflow)
-        experiment = found.experiment_id if found else client.create_experiment(config.train.mlflow)
-        self._id = client.create_run(experiment, run_name=config.output).info.run_id
-        settings = flattened(
-            config.model_dump(include={"task", "model", "sampling", "train"}, exclude=config.unused_keys)
-        )
-        client.log_batch(self._id, params=[Param(_plain(key), str(it)) for key, it in settings.items()])
-        storage.write_bytes(note_file, self._id.encode())
-
-    def add(self, step: int, points: dict[str, float]) -> None:
-        from mlflow.entities import Metric
-
-        now = int(1000 * time.time())
-        self._client.log_batch(self._id, [Metric(_plain(name), it, now, step) for name, it in points.items()])
-
-    def end(self, status: str, metrics: dict[str, Any]) -> None:
-        self.add(
-            0, {f"final.{key}": it for key, it in flattened(metrics).items() if isinstance(it, int | float)}
-        )
-        self._client.set_terminated(self._id, status)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
 
 
 class Monitor(Relay):
@@ -130,14 +64,14 @@ class Monitor(Relay):
 def monitoring(
     config: Config, curves_folder: CurvePaths, job_folder: JobPaths, progress: Progress
 ) -> Iterator[Monitor]:
-    with deferred_interruption() as stop, tensorboard(curves_folder) as board:
-        watch, status = Monitor(progress, stop), "FAILED"
-        watch.sinks["TensorBoard"] = board
-        run = config.train.mlflow and watch.attempt("MLflow", lambda: MlflowRun(config, job_folder.mlflow_id))
-        if run:
-            watch.sinks["MLflow"] = run.add
+    with _deferred_interruption() as stop, _tensorboard(curves_folder) as board:
+        monitor, status = Monitor(progress, stop), "FAILED"
+        monitor.sinks["TensorBoard"] = board
+        start = partial(_MlflowRun, config, job_folder.mlflow_id)
+        if run := config.train.mlflow and monitor.attempt("MLflow", start):
+            monitor.sinks["MLflow"] = run.add
         try:
-            yield watch
+            yield monitor
             status = "FINISHED"
         except Stopped:
             status = "KILLED"
@@ -145,12 +79,77 @@ def monitoring(
             raise
         finally:
             if run:
-                watch.attempt("MLflow", lambda: run.end(status, watch.metrics))
+                monitor.attempt("MLflow", lambda: run.end(status, monitor.metrics))
 
 
 @contextmanager
-def deferred_interruption() -> Iterator[threading.Event]:
-    """The first signal sets the event, and takes effect when the block ends. A second does so at once."""
+def _tensorboard(folder: CurvePaths) -> Iterator[Sink]:
+    """Each start of a run adds a file, which tells TensorBoard to forget any steps that it repeats."""
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
+
+    target, last_step = folder.new_events(), None
+    with storage.temporary_folder() as scratch:
+        writer = RecordWriter(f"{scratch}/events")
+
+        def add(step: int, points: dict[str, float]) -> None:
+            nonlocal last_step
+            events = [Event(file_version="brain.Event:2")] if last_step is None else []
+            if last_step is None or step < last_step:
+                events.append(Event(step=step, session_log=SessionLog(status=SessionLog.START)))
+            events += [Event(step=step, summary=scalar(_plain(name), points[name])) for name in points]
+            for event in events:
+                event.wall_time, last_step = time.time(), step
+                writer.write(event.SerializeToString())
+            writer.flush()
+            with storage.open_file(target, "wb") as file:
+                file.write(Path(scratch, "events").read_bytes())
+
+        try:
+            yield add
+        finally:
+            writer.close()
+
+
+class _MlflowRun:
+    def __init__(self, config: Config, note_file: str) -> None:
+        """A resumed run finds its ID in the note file, and adds to its curves."""
+        from mlflow import MlflowClient
+        from mlflow.entities import Param
+
+        assert config.train.mlflow
+        self._client = client = MlflowClient()
+        if storage.exists(note_file):
+            self._id = storage.read_bytes(note_file).decode()
+            return
+        existing = client.get_experiment_by_name(config.train.mlflow)
+        experiment = existing.experiment_id if existing else client.create_experiment(config.train.mlflow)
+        self._id = client.create_run(experiment, run_name=config.output).info.run_id
+        dump = config.model_dump(include={"task", "model", "sampling", "train"}, exclude=config.unused_keys)
+        params = [Param(_plain(key), str(value)) for key, value in flattened(dump).items()]
+        client.log_batch(self._id, params=params)
+        storage.write_bytes(note_file, self._id.encode())
+
+    def add(self, step: int, points: dict[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        self._client.log_batch(self._id, [Metric(_plain(name), points[name], now, step) for name in points])
+
+    def end(self, status: str, metrics: dict[str, Any]) -> None:
+        final = flattened(metrics, "final.")
+        self.add(0, {key: value for key, value in final.items() if isinstance(value, int | float)})
+        self._client.set_terminated(self._id, status)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
+
+
+@contextmanager
+def _deferred_interruption() -> Iterator[threading.Event]:
+    """Ctrl-C or SIGTERM sets the event, and takes effect when the block ends. A second does so at once."""
     asked, received = threading.Event(), list[int]()
     if threading.current_thread() is not threading.main_thread():
         yield asked
@@ -165,7 +164,8 @@ def deferred_interruption() -> Iterator[threading.Event]:
         asked.set()
         impatience.start()
 
-    before = {it: signal.signal(it, on_signal) for it in _SIGNALS if signal.getsignal(it) != signal.SIG_IGN}
+    heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, on_signal) for number in heeded}
     try:
         with suppress(Stopped):
             yield asked

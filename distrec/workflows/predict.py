@@ -12,18 +12,10 @@ from distrec.config import Config
 from distrec.config.schema import id_columns, input_columns, target_columns
 from distrec.errors import InputError
 from distrec.features.columns import naming
+from distrec.inference import outputs
 from distrec.inference.inputs import hiding
 from distrec.inference.model import TrainedModel, score_in_threads
-from distrec.inference.outputs import (
-    SCORE,
-    as_written,
-    check_replaceable,
-    passed_schema,
-    takes_parts,
-    write_output,
-    write_part,
-    writing_parts,
-)
+from distrec.inference.outputs import SCORE
 from distrec.progress import Progress, show_progress
 from distrec.readers.chunks import read_file
 from distrec.readers.files import File, find_files, require_columns
@@ -58,29 +50,27 @@ def predict(
 ) -> int:
     """Write the IDs, the kept columns and `score` for each row, in order. Returns how many there were."""
     model, target = load(run), storage.absolute(output)
-    passed = list(dict.fromkeys([*id_columns(model.config), *keep]))
+    config = model.config
+    passed = list(dict.fromkeys([*id_columns(config), *keep]))
     if SCORE in passed:
         raise InputError(f"Cannot keep a column named {SCORE!r}, which is what the scores are called.")
-    dialect = Dialect.to_score(
-        model.config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted
-    )
+    dialect = Dialect.to_score(config, separator=separator, encoding=encoding, decimal=decimal, quoted=quoted)
     files = _files_with_inputs(model, rows, absent, dialect)
     require_columns(files, passed)
     check_output_outlives_job(target)
-    check_replaceable(target, [file.path for file in files])
-    schema = passed_schema(files, passed, model.config).append(pa.field(SCORE, pa.float64()))
+    outputs.check_replaceable(target, [file.path for file in files])
+    schema = outputs.passed_schema(files, passed, config).append(pa.field(SCORE, pa.float64()))
     with (
         show_progress(quiet) as progress,
         start_tasks(on_ray, [model.folder, files[0].path, files[-1].path], progress) as ray_map,
     ):
         progress.stage("Scoring", sum(sum(file.row_groups) for file in files))
         tally = _Tally(progress)
-        if ray_map and takes_parts(target):
+        if ray_map and outputs.takes_parts(target):
             tasks = list(_shared_out(files))
-            with writing_parts(target, len(tasks)) as paths:
-                for done in ray_map(
-                    partial(_score_into, model, schema, absent), zip(tasks, paths, strict=True)
-                ):
+            with outputs.writing_parts(target, len(tasks)) as paths:
+                score = partial(_score_into, model, schema, absent)
+                for done in ray_map(score, zip(tasks, paths, strict=True)):
                     tally.add(done.rows, done.unknown)
         else:
             if ray_map:
@@ -88,8 +78,8 @@ def predict(
                 scored: Iterable[Scored] = (batch for batches in results for batch in batches)
             else:
                 scored = _score(model, schema, absent, [(file, None) for file in files])
-            write_output(target, schema, tally.counting(scored))
-        progress.note(tally.summary(model.config))
+            outputs.write_output(target, schema, tally.counting(scored))
+        progress.note(tally.summary(config))
     return tally.rows
 
 
@@ -158,7 +148,7 @@ def _score(
         with naming(f"{file.path}:"):
             encoded = model.encode(hiding(rows, absent))
         scores = pa.array(model.score(encoded.inputs))
-        return as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
+        return outputs.as_written(rows.select(passed).append_column(SCORE, scores), schema), encoded.unknown
 
     return score_in_threads(score, batches)
 
@@ -173,7 +163,7 @@ def _score_into(
     model: TrainedModel, schema: pa.Schema, absent: Collection[str], task: tuple[list[FileSlice], str]
 ) -> "_Tally":
     (slices, path), tally = task, _Tally(Progress())
-    write_part(path, schema, tally.counting(_score(model, schema, absent, slices)))
+    outputs.write_part(path, schema, tally.counting(_score(model, schema, absent, slices)))
     return tally
 
 

@@ -8,18 +8,12 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
-from distrec.config.schema import id_columns, target_columns, time_columns
+from distrec.config.schema import id_columns, needed_columns
 from distrec.errors import InputError
 from distrec.features.columns import naming, plain_values
+from distrec.inference import outputs
 from distrec.inference.inputs import described_by
 from distrec.inference.model import TrainedModel
-from distrec.inference.outputs import (
-    SCORE,
-    check_replaceable,
-    passed_schema,
-    refuse_other_formats,
-    write_output,
-)
 from distrec.inference.recommender import RANK, Recommender, Request, require_both_ids
 from distrec.prepare.pretrained import VECTOR_COLUMN
 from distrec.progress import Progress, show_progress
@@ -32,7 +26,7 @@ from distrec.workflows.load import load
 
 Paths = Rows | Sequence[Rows]
 
-ROWS_AT_ONCE = 1 << 16
+ROWS_PER_BATCH = 1 << 16
 
 
 @taking_rows("users", "exclude", "history", "items")
@@ -63,30 +57,45 @@ def recommend(
         "history": files_with(config, history, id_columns(config), dialect),
     }
     check_output_outlives_job(target)
-    check_replaceable(target, [file.path for group in files.values() for file in group])
+    outputs.check_replaceable(target, [file.path for group in files.values() for file in group])
     ids = [_id_field(model, side, files[side]) for side in config.entities]
-    schema = pa.schema([*ids, (RANK, pa.int32()), (SCORE, pa.float64())])
+    schema = pa.schema([*ids, (RANK, pa.int32()), (outputs.SCORE, pa.float64())])
 
-    request = Request.of(
-        config,
-        k,
-        read_files(config, files["exclude"], id_columns(config)),
-        read_files(
-            config, files["history"], id_columns(config) + target_columns(config) + time_columns(config)
-        ),
-        _entity_rows(model, "item", files["item"], ids[1]) if files["item"] else None,
-    )
-    recommender = Recommender(model, request)
+    excluded = read_files(config, files["exclude"], id_columns(config))
+    recent = read_files(config, files["history"], needed_columns(config, "train"))
+    candidates = _entity_rows(model, "item", files["item"], ids[1]) if files["item"] else None
+    recommender = Recommender(model, Request.of(config, k, excluded, recent, candidates))
     tally = Counter[str]()
     batches = _tallied(model, recommender.batches(_entity_rows(model, "user", files["user"], ids[0])), tally)
     with show_progress(quiet) as progress, start_tasks(on_ray, [model.folder], progress) as ray_map:
         count = sum(sum(file.row_groups) for file in files["user"]) or len(model.catalogues["user"])
         progress.stage("Recommending", count * min(k, recommender.candidates))
-        written = write_output(target, schema, _counted((ray_map or map)(recommender, batches), progress))
+        results = (ray_map or map)(recommender, batches)
+        written = outputs.write_output(target, schema, _counted(results, progress))
         progress.note(
             f"Wrote {written:,} recommendations for {tally['all']:,} users, of whom {tally['new']:,} are new."
         )
     return written
+
+
+def export_vectors(run: storage.PathLike, output: storage.PathLike) -> None:
+    """Write users.parquet and items.parquet into a folder. A score is the dot product of two vectors."""
+    model, folder = load(run), storage.absolute(output)
+    vectors_by_side = model.factors
+    outputs.refuse_other_formats(folder)
+    if storage.is_file(folder):
+        raise InputError(f"{folder} is a file. Give a folder.")
+    if VECTOR_COLUMN in id_columns(model.config):
+        raise InputError(f"An ID column is named {VECTOR_COLUMN!r}, which is what the vectors are called.")
+    targets = {side: f"{folder}/{side}s.parquet" for side in model.catalogues}
+    for target in targets.values():
+        outputs.check_replaceable(target, [])
+    for side, target in targets.items():
+        ids, factors = model.catalogues[side].rows.select([0]), vectors_by_side[side]
+        vectors = pa.FixedSizeListArray.from_arrays(factors.reshape(-1), factors.shape[1])
+        table = ids.append_column(VECTOR_COLUMN, vectors)
+        batches = (table.slice(at, ROWS_PER_BATCH) for at in range(0, len(ids), ROWS_PER_BATCH))
+        outputs.write_output(target, table.schema, batches)
 
 
 def files_with(
@@ -101,11 +110,10 @@ def files_with(
 def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:
     """IDs go out as they came in. A text file has no types, so its IDs take the model's if that is text."""
     stored = model.catalogues[side].rows.schema.field(0)
-    if not files or (
-        not any(file.parquet for file in files) and stored.type in (pa.string(), pa.large_string())
-    ):
+    untyped = not any(file.parquet for file in files)
+    if not files or (untyped and stored.type in (pa.string(), pa.large_string())):
         return stored
-    given = passed_schema(files, [stored.name], model.config).field(0)
+    given = outputs.passed_schema(files, [stored.name], model.config).field(0)
     return given.with_type(plain_values(pa.nulls(0, given.type)).type)
 
 
@@ -131,24 +139,3 @@ def _counted(tables: Iterable[pa.Table], progress: Progress) -> Iterator[pa.Tabl
     for table in tables:
         yield table
         progress.reached(done := done + table.num_rows)
-
-
-def export_vectors(run: storage.PathLike, output: storage.PathLike) -> None:
-    """Write users.parquet and items.parquet into a folder. A score is the dot product of two vectors."""
-    model, folder = load(run), storage.absolute(output)
-    vectors_by_side = model.factors
-    refuse_other_formats(folder)
-    if storage.is_file(folder):
-        raise InputError(f"{folder} is a file. Give a folder.")
-    if VECTOR_COLUMN in id_columns(model.config):
-        raise InputError(f"An ID column is named {VECTOR_COLUMN!r}, which is what the vectors are called.")
-    targets = {side: f"{folder}/{side}s.parquet" for side in model.catalogues}
-    for target in targets.values():
-        check_replaceable(target, [])
-    for side, target in targets.items():
-        ids, factors = model.catalogues[side].rows.select([0]), vectors_by_side[side]
-        vectors = pa.FixedSizeListArray.from_arrays(factors.reshape(-1), factors.shape[1])
-        table = ids.append_column(VECTOR_COLUMN, vectors)
-        write_output(
-            target, table.schema, (table.slice(at, ROWS_AT_ONCE) for at in range(0, len(ids), ROWS_AT_ONCE))
-        )

@@ -10,28 +10,11 @@ import pyarrow as pa
 from safetensors import SafetensorError
 
 from distrec import storage
+from distrec.artifacts import owned_files
 from distrec.artifacts.encoder import load_encoder
-from distrec.artifacts.owned_files import (
-    CHECKPOINT_FILES,
-    CURVE_FILES,
-    HANDOVER_FILES,
-    INPUT_FILES,
-    MODEL_FILES,
-    SHARD_FILES,
-    owned_and_other_files,
-    remove_owned,
-    replace_owned,
-)
-from distrec.artifacts.paths import (
-    IN_BUNDLE,
-    IN_JOB,
-    IN_RUN,
-    PREPARED_VERSION,
-    CurvePaths,
-    PreparedPaths,
-    RunPaths,
-)
-from distrec.config import Config, Key, to_yaml
+from distrec.artifacts.owned_files import owned_and_other_files, remove_owned, replace_owned
+from distrec.artifacts.paths import IN_BUNDLE, IN_JOB, IN_RUN, CurvePaths, PreparedPaths, RunPaths
+from distrec.config import Config, to_yaml
 from distrec.errors import Diverged, InputError
 from distrec.parallel import MapFn
 from distrec.prepare.sources import Sources
@@ -39,18 +22,11 @@ from distrec.readers.parquet import open_parquet
 from distrec.shards.prepared import Prepared, open_prepared
 from distrec.tasks.base import task_of
 from distrec.tasks.pipeline import last_job, write_bundle
-from distrec.tasks.settings import settings_with
 from distrec.training.checkpoints import Job
-from distrec.workflows.run_record import MARK, Inputs, RunRecord, changed_since, digest
+from distrec.workflows.run_record import MARK, Inputs, RunRecord, changed_since, digest, shaping_digest
 
 Prepare = Callable[[str], Prepared]
 """Prepares shards in the folder that it is given."""
-
-
-def shaping_digest(config: Config, sources: Sources) -> str:
-    """Names all that the shards depend on, but for whether they include a refit."""
-    shaping, files = settings_with(config, Key.SHAPES_DATA), Inputs(sources)
-    return digest(PREPARED_VERSION, files.versions, files.stamps, shaping)
 
 
 class RunFolder:
@@ -65,9 +41,8 @@ class RunFolder:
         """`given` is the config before any defaults were filled in."""
         self.path, self._config, self._given, self._lease = RunPaths(config.output), config, given, lease
         self._inputs = Inputs(sources)
-        self._shards_name = digest(
-            shaping_digest(config, sources), config.train.refit, config.train.accept_drift
-        )
+        shaping = shaping_digest(config, sources)
+        self._shards_name = digest(shaping, config.train.refit, config.train.accept_drift)
         self._resumed: RunRecord | None = None
         """That of the checkpoints, if this run goes on from them."""
 
@@ -83,9 +58,8 @@ class RunFolder:
         """This run's metrics if it is done already. Stops if the folder holds anything else."""
         names, record = storage.names_in(self.path), RunRecord.read(self.path)
         at_risk = {*IN_RUN.results, IN_RUN.all_prepared} if record is None else set()
-        at_risk |= set(
-            IN_RUN.sweep_results if self._config.tune and not (record and record.is_of_sweep) else ()
-        )
+        if self._config.tune and not (record and record.is_of_sweep):
+            at_risk |= set(IN_RUN.sweep_results)
         for name in sorted(at_risk & set(names)):
             raise InputError(f"output: distrec did not write {self.path.entry(name)}. Give another folder.")
         if overwrite or not record or not record.names_a_run:
@@ -122,7 +96,7 @@ class RunFolder:
                 RunRecord(MARK).write(self.path)
         except OSError as error:
             raise InputError(f"output: cannot write to {self.path}: {error}") from None
-        remove_owned(folder, SHARD_FILES)
+        remove_owned(folder, owned_files.SHARD_FILES)
         kept = storage.files_under(folder)
         try:
             prepared = prepare(folder)
@@ -132,7 +106,7 @@ class RunFolder:
             with suppress(OSError, InputError):
                 self._lease.confirm()
                 if kept:
-                    remove_owned(folder, SHARD_FILES)
+                    remove_owned(folder, owned_files.SHARD_FILES)
                 else:
                     storage.remove(folder)
                 if fresh:
@@ -142,7 +116,7 @@ class RunFolder:
 
     @contextmanager
     def training(self, resolved: Config, prepared: Prepared) -> Iterator[Job]:
-        """The job, with its own checkpoints if it has any. An earlier finished run stays whole meanwhile.
+        """The job, with its checkpoints if it has any. The run that it replaces stays whole meanwhile.
 
         A job that an earlier version began has that version's behaviour for the keys that are newer.
         """
@@ -152,7 +126,7 @@ class RunFolder:
             resolved = self._record.config
         else:
             self._remove_checkpoints()
-            remove_owned(self.curves, CURVE_FILES)
+            remove_owned(self.curves, owned_files.CURVE_FILES)
             self._record = RunRecord.of(resolved, asdict(prepared.size), self._inputs, self._shards_name)
         self._begin()
         try:
@@ -182,22 +156,20 @@ class RunFolder:
         has_handover = task_of(job.config).save_warm_start_state(last, position, staged.handover)
         storage.flush_to_disk(staged)
         self._lease.confirm()
-        earlier = RunRecord.read(self.path)
-        for path in (
-            self.path.metrics,
-            *(self.path.sweep_results if earlier and earlier.is_of_sweep else ()),
-        ):
+        replaced = RunRecord.read(self.path)
+        storage.remove(self.path.metrics)
+        for path in self.path.sweep_results if replaced and replaced.is_of_sweep else ():
             storage.remove(path)
         self._describe()
-        replace_owned(staged.model, self.path.model, MODEL_FILES, last=IN_BUNDLE.manifest)
+        replace_owned(staged.model, self.path.model, owned_files.MODEL_FILES, last=IN_BUNDLE.manifest)
         if has_handover:
-            replace_owned(staged.handover, self.path.handover, HANDOVER_FILES, storage.CHECKSUMS)
+            replace_owned(staged.handover, self.path.handover, owned_files.HANDOVER_FILES, storage.CHECKSUMS)
         else:
-            remove_owned(self.path.handover, HANDOVER_FILES)
+            remove_owned(self.path.handover, owned_files.HANDOVER_FILES)
         storage.remove(staged)
         if curves != self.curves:
-            remove_owned(self.curves, CURVE_FILES)
-            for name in owned_and_other_files(curves, CURVE_FILES)[0]:
+            remove_owned(self.curves, owned_files.CURVE_FILES)
+            for name in owned_and_other_files(curves, owned_files.CURVE_FILES)[0]:
                 storage.copy(curves.entry(name), self.curves.entry(name))
         for path, content in files.items():
             storage.write_bytes(path, content)
@@ -207,7 +179,7 @@ class RunFolder:
         self._remove_unused_inputs()
         for name in storage.names_in(self.path.all_prepared):
             if name != self._shards_name and re.fullmatch("[0-9a-f]{16}", name):
-                remove_owned(self.path.prepared(name), SHARD_FILES)
+                remove_owned(self.path.prepared(name), owned_files.SHARD_FILES)
 
     def _resumable_record(self, overwrite: bool) -> RunRecord | None:
         record = RunRecord.read(self.path.checkpoints)
@@ -227,11 +199,11 @@ class RunFolder:
 
     def _remove_checkpoints(self) -> None:
         storage.remove(self.path.checkpoints.latest)
-        remove_owned(self.path.checkpoints, CHECKPOINT_FILES)
+        remove_owned(self.path.checkpoints, owned_files.CHECKPOINT_FILES)
 
     def _remove_unused_inputs(self) -> None:
         folder, used = self.path.inputs, {file.path for file in self._inputs.sources.files}
-        stored = {folder.entry(name) for name in owned_and_other_files(folder, INPUT_FILES)[0]}
+        stored = {folder.entry(name) for name in owned_and_other_files(folder, owned_files.INPUT_FILES)[0]}
         storage.remove_files(sorted(stored - used))
 
     def _has_checkpoint(self) -> bool:

@@ -1,4 +1,4 @@
-"""A `run.json`, which says what config and files a run is of."""
+"""A `run.json`, which says what config and files a run is of, and the digests that identify them."""
 
 import os
 from contextlib import suppress
@@ -15,7 +15,7 @@ from distrec.parallel import MapFn
 from distrec.prepare.sources import Sources
 from distrec.readers.files import File, reading
 from distrec.shards.prepared import Size
-from distrec.tasks.settings import resolve
+from distrec.tasks.settings import resolve, settings_with
 
 MARK: dict[str, Any] = {"written_by": "distrec"}
 _SHAPING_IN_FORMAT_1 = ("task", "data", "user", "item", "context", "crosses")
@@ -39,7 +39,8 @@ class Inputs:
         if not self._contents:
             sizes = {file.path: file.size for file in self.sources.files if storage.is_local(file.path)}
             with reading("the data files"):
-                self._contents = digest([it.digests for it in storage.checksums_of(sizes, map_fn)])
+                checksums = storage.checksums_of(sizes, map_fn)
+            self._contents = digest([checksum.digests for checksum in checksums])
         return self._contents
 
 
@@ -118,15 +119,13 @@ class RunRecord:
         stored, resolved = self.config, self.resolve(config)
         # Format 1 lists every model's keys.
         foreign = set(stored.model.model_extra or ()) - set(resolved.model.model_extra or ())
-        before, now = (
-            flattened(stored.model_dump(exclude={"model": foreign})),
-            flattened(resolved.model_dump()),
-        )
+        before = flattened(stored.model_dump(exclude={"model": foreign}))
+        after = flattened(resolved.model_dump())
         asked = flattened(given.model_dump(exclude_unset=True)) if given else {}
         newer = before.keys() - flattened(self.saved["config"]).keys() - asked.keys()
-        for key in now | before:
-            if before.get(key) != now.get(key) and not is_under(key, ignored) and key not in newer:
-                return f"its {key} is {before.get(key)}, not {now.get(key)}"
+        for key in after | before:
+            if before.get(key) != after.get(key) and not is_under(key, ignored) and key not in newer:
+                return f"its {key} is {before.get(key)}, not {after.get(key)}"
         return None if self._is_of(inputs) else "the data files have changed since"
 
     def _is_of(self, inputs: Inputs) -> bool:
@@ -149,7 +148,13 @@ class RunRecord:
 def changed_since(sources: Sources, path: str) -> bool:
     """Whether a local input was touched after a local file was written."""
     inputs = [file.path for file in sources.files if storage.is_local(file.path)]
-    return storage.is_local(path) and any(os.path.getctime(it) > os.path.getmtime(path) for it in inputs)
+    return storage.is_local(path) and any(os.path.getctime(file) > os.path.getmtime(path) for file in inputs)
+
+
+def shaping_digest(config: Config, sources: Sources) -> str:
+    """Names all that the shards depend on, but for whether they include a refit."""
+    shaping, files = settings_with(config, Key.SHAPES_DATA), Inputs(sources)
+    return digest(PREPARED_VERSION, files.versions, files.stamps, shaping)
 
 
 def digest(*content: Any) -> str:
@@ -160,7 +165,7 @@ def _by_path_and_name(files: list[File], paths: list[str]) -> list[File]:
     def place(file: File) -> tuple[int, str]:
         name = f"{file.path}/"
         matches = (name.startswith(f"{path}/") or fnmatch(name, f"{path}/*") for path in paths)
-        return next((index for index, found in enumerate(matches) if found), 0), file.path
+        return next((index for index, matched in enumerate(matches) if matched), 0), file.path
 
     return sorted(files, key=place)
 

@@ -88,20 +88,18 @@ def run_training(given: Config, overwrite: bool, quiet: bool, search: Search | N
             with run.training(resolved, prepared) as job:
                 choice = search(job, sources, clock) if search else ChosenJob(job)
                 searching, clock = clock.laps(), Stopwatch(progress, STARTING)
-                with monitoring(choice.job.config, run.curves, run.path.checkpoints, clock) as watch:
-                    metrics = watch.metrics = run_job(choice.job, watch) | choice.metrics
+                with monitoring(choice.job.config, run.curves, run.path.checkpoints, clock) as monitor:
+                    metrics = monitor.metrics = run_job(choice.job, monitor) | choice.metrics
                     if (parent := (final := choice.job.prepared).parent) and EARLIER_TEST in final.parts:
                         model = load(parent.path)
                         parent.check_unchanged()
                         metrics["warm_start"]["earlier_test"] = task.evaluate_parent(model, final, progress)
                     for entry in metrics["train"]["history"] if search else ():  # Trials draw no curves.
-                        watch.curves(entry["epoch"], curve_points(entry))
+                        monitor.curves(entry["epoch"], curve_points(entry))
                     metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}
                     metrics["time"] = time_spent(preparing, runtime + searching + clock.laps(), metrics)
-                    files = choice.files | {
-                        run.path.report: render_report(task.report_view(choice.job.config, metrics))
-                    }
-                    run.finish(choice.job, metrics, files)
+                    report = render_report(task.report_view(choice.job.config, metrics))
+                    run.finish(choice.job, metrics, choice.files | {run.path.report: report})
         refitted = ", refitted on the cut rows," if "refit" in metrics else ""
         progress.note(f"The model of epoch {metrics['train']['best_epoch']}{refitted} is in {run.path}.")
         progress.note(f"Its report is {run.path.report}.")
@@ -112,19 +110,16 @@ def time_spent(preparing: Laps, others: Laps, metrics: dict[str, Any]) -> dict[s
     """Seconds by activity. Steps and waiting count every start of a resumed run; the rest, its last."""
     speed, report = metrics["speed"], metrics["insights"]["seconds"]
     refit = sum(seconds for name, seconds in others if name == REFITTING)
-    laps = [
-        (_ACTIVITIES.get(name.split()[0], "other"), seconds) for name, seconds in others if name != REFITTING
-    ]
+    laps = [(_ACTIVITIES.get(name.split()[0], "other"), span) for name, span in others if name != REFITTING]
     # A run ends by scoring each held-out part, and the last stage takes in the report's measuring.
     last = len(laps) - sum(part in metrics for part in ("valid", "test"))
     laps[last:] = [("scoring", seconds) for _, seconds in laps[last:]]
     spent = _totals([*laps, (laps[-1][0], -report)])
     spent["trials" if "tune" in metrics else "other"] -= speed["train_s"]
     waiting = speed["train_s"] * speed["data_wait_share"]
-    spent |= {"steps": speed["train_s"] - waiting, "waiting": waiting, "report": report} | (
-        {"refit": refit} if refit else {}
-    )
-    return {"preparing": dict(_totals(preparing))} | {name: max(it, 0.0) for name, it in spent.items()}
+    spent |= {"steps": speed["train_s"] - waiting, "waiting": waiting, "report": report}
+    spent |= {"refit": refit} if refit else {}
+    return {"preparing": dict(_totals(preparing))} | {name: max(spent[name], 0.0) for name in spent}
 
 
 def _totals(laps: Laps) -> defaultdict[str, float]:

@@ -21,7 +21,7 @@ from distrec.tuning import report
 from distrec.tuning.space import check_space
 from distrec.tuning.trials import Trial, TrialStore
 from distrec.workflows.frames import load_with_rows
-from distrec.workflows.run_folder import shaping_digest
+from distrec.workflows.run_record import shaping_digest
 from distrec.workflows.train import ChosenJob, run_training
 
 
@@ -50,19 +50,17 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
     began, earlier = time.perf_counter(), sum(trial.seconds for trial in store.trials)
 
     def on_end(trial: Trial) -> None:
-        settings = (
-            " ".join(f"{key}={value}" for key, value in trial.settings.items()) or "the config as given"
-        )
+        settings = " ".join(f"{key}={value}" for key, value in trial.settings.items())
         outcome = trial.error or f"valid {objective} {report.shown(trial.figures[-1]):.4f}"
-        progress.note(
-            f"Trial {trial.number} {trial.status} after {len(trial.figures)} epochs: {outcome} ({settings})"
-        )
-        progress.reached(sum(it.status != "running" for it in store.trials))
+        ending = f"Trial {trial.number} {trial.status} after {len(trial.figures)} epochs"
+        progress.note(f"{ending}: {outcome} ({settings or 'the config as given'})")
+        progress.reached(sum(other.status != "running" for other in store.trials))
 
     progress.note(str(plan_memory(base.config, base.prepared)))
-    progress.note(f"Searching {', '.join(store.space)} in {store.left} {'more ' * bool(store.trials)}trials.")
+    more = "more " if store.trials else ""
+    progress.note(f"Searching {', '.join(store.space)} in {store.left} {more}trials.")
     progress.stage("Trials", len(store.trials) + store.left)
-    at_once = run_trials(base, store, job_of, on_end) if store.left else 1
+    concurrency = run_trials(base, store, job_of, on_end) if store.left else 1
     if not (best := store.best):
         error = store.trials[0].error
         base.lease.confirm()
@@ -71,12 +69,11 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
 
     job, seconds = replace(job_of(best.number, best.settings), trial=False), time.perf_counter() - began
     trained = sum(trial.seconds for trial in store.trials) - earlier
-    progress.note(
-        f"Trial {best.number} wins, with a valid {objective} of {report.shown(best.figures[-1]):.4f}."
-    )
+    metric = report.shown(best.figures[-1])
+    progress.note(f"Trial {best.number} wins, with a valid {objective} of {metric:.4f}.")
     summary = {"trials": len(store.trials), "best_trial": best.number, "settings": best.settings}
-    summary |= {"objective": objective, "figure": report.shown(best.figures[-1])}
-    summary |= {"seconds": seconds, "training_share": trained / (seconds * at_once)}
+    summary |= {"objective": objective, "figure": metric}
+    summary |= {"seconds": seconds, "training_share": trained / (seconds * concurrency)}
     run = RunPaths(given.output)
     files = {
         run.best_config: to_yaml(job.config.model_copy(update={"output": run.best_run})).encode(),
@@ -94,6 +91,6 @@ def _job_of(given: Config, base: Job, sources: Sources, number: int, settings: d
     config, prepared = with_model_defaults(with_settings(given, {**settings, "tune": None})), base.prepared
     if shaping_digest(config, sources) != shaping_digest(base.config, sources):
         # The log's files are those that the sweep began with, whatever has arrived since.
-        own, sources = folder.prepared, replace(find_sources(config), parts=sources.parts)
-        prepared = open_prepared(own) or prepare(config, sources, own, map_in_threads, Progress())
+        shards, sources = folder.prepared, replace(find_sources(config), parts=sources.parts)
+        prepared = open_prepared(shards) or prepare(config, sources, shards, map_in_threads, Progress())
     return Job(resolve(config, prepared.size), prepared, folder, base.lease, trial=True)

@@ -21,7 +21,7 @@ from distrec.tasks.pointwise.evaluate import GroupedRows
 from distrec.tasks.pointwise.scorer import Scorer
 
 
-def figures_of(report):
+def metrics_of(report):
     slices = report["slices"].items()
     return {(name, key): it for name, own in slices for key, it in own.items() if key != "rows"}
 
@@ -32,7 +32,7 @@ def assert_same_as_evaluate(run, data, **options):
     assert not report["worse"]
     assert report["slices"].keys() >= {"as_is", "new_user", "new_item"}
     assert all(it["rows"] == evaluated[name]["rows"] for name, it in report["slices"].items())
-    for (name, key), it in figures_of(report).items():
+    for (name, key), it in metrics_of(report).items():
         assert it["run"] == pytest.approx(evaluated[name][key], abs=1e-6)
         assert it["difference"] == 0 and it["interval"] == [0, 0]
 
@@ -75,7 +75,7 @@ def shuffled(tmp_path_factory):
     return trained_on(rows, tmp_path_factory.mktemp("shuffled"), user, "crosses=[]", *weighing)
 
 
-def test_a_run_against_itself_passes_with_the_figures_of_evaluate(trained, shuffled, data):
+def test_a_run_against_itself_passes_with_the_metrics_of_evaluate(trained, shuffled, data):
     assert_same_as_evaluate(trained[0]["output"], data)
     assert_same_as_evaluate(shuffled, data)
 
@@ -174,8 +174,8 @@ def test_rankings_are_paired_by_user_without_what_either_run_has_seen(tmp_path):
     assert report["slices"]["new_user"]["rows"] == sum(user >= user_id(230) for user, _ in answers)
     alone = distrec.evaluate(runs[0], test, quiet=True, exclude=tmp_path / "noise.parquet")
     assert report["slices"]["as_is"]["map@100"]["run"] == pytest.approx(alone["as_is"]["map@100"])
-    for key, it in figures_of(report).items():
-        assert it["run"] == pytest.approx(figures_of(reverse)[key]["other"])
+    for key, it in metrics_of(report).items():
+        assert it["run"] == pytest.approx(metrics_of(reverse)[key]["other"])
 
     np.save(runs[0] / "model/user/factors.npy", np.load(runs[0] / "model/user/factors.npy") * np.nan)
     storage.seal(f"{runs[0]}/model")
@@ -206,7 +206,7 @@ def few_bins(monkeypatch):
 @pytest.mark.parametrize("task", ["click", "rating"])
 def test_the_interval_covers_the_true_difference_95_times_in_100(task):
     random = np.random.default_rng(0)
-    reports = [figures_of(paired_test({"as_is": simulated(task, random)}, 0)) for _ in range(400)]
+    reports = [metrics_of(paired_test({"as_is": simulated(task, random)}, 0)) for _ in range(400)]
     for key in reports[0]:
         lows, highs = np.transpose([it[key]["interval"] for it in reports])
         assert 0.92 < np.mean((lows < 0) & (highs > 0)) < 0.985
@@ -222,7 +222,7 @@ def test_many_slices_rarely_fail_an_equal_run_and_one_bad_slice_does():
     ]
 
 
-def test_text_in_another_dialect_gives_the_same_figures(tmp_path, capsys):
+def test_text_in_another_dialect_gives_the_same_metrics(tmp_path, capsys):
     run, rows = trained_on(make_rows(500), tmp_path), make_rows(300, 1).drop_columns(["recent", "image"])
     absent = ["topics", "words"]
     rows = with_column(rows.drop_columns(absent), "age", np.arange(300) / 4)
