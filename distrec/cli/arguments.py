@@ -1,6 +1,7 @@
-"""Arguments that several commands take."""
+"""Arguments and options that several commands take."""
 
-from typing import Annotated
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +14,19 @@ Output = Annotated[str, typer.Argument(help="One file if it ends in .parquet, el
 Exclude = Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs to leave out, as seen.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 OnRay = Annotated[bool, typer.Option("--on-ray", help="Share the work out on Ray.")]
-Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="Between the cells of text files.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of text files, such as cp1252.")]
-Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark of text files.")]
-Quoted = Annotated[str | None, typer.Option(metavar="HOW", help="For text files: true, false or backslash.")]
+_DIALECT_OPTIONS = {
+    "separator": typer.Option(metavar="CHAR", help="Between the cells of text files."),
+    "encoding": typer.Option(metavar="NAME", help="Of text files, such as cp1252."),
+    "decimal": typer.Option(metavar="CHAR", help="The decimal mark of text files."),
+    "quoted": typer.Option(metavar="HOW", help="For text files: true, false or backslash."),
+}
+
+
+def with_dialect_options(command: Any) -> Any:
+    """Show Typer the options for text files in place of the command's `**dialect`, which receives them."""
+    *parameters, _ = signature(command).parameters.values()
+    for name, option in _DIALECT_OPTIONS.items():
+        kind = Annotated[str | None, option]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind))
+    command.__signature__ = Signature(parameters)
+    return command

@@ -6,53 +6,32 @@ from typing import Annotated, Any
 import typer
 
 import distrec
-from distrec.cli.arguments import (
-    Absent,
-    AsJson,
-    Decimal,
-    Encoding,
-    Exclude,
-    OnRay,
-    Output,
-    Quoted,
-    Run,
-    Separator,
-)
+from distrec.cli.arguments import Absent, AsJson, Exclude, OnRay, Output, Run, with_dialect_options
 from distrec.cli.printing import print_comparison, print_metrics
 
 app = typer.Typer()
 
 
 @app.command()
+@with_dialect_options
 def evaluate(
     run: Run,
     data: Annotated[str, typer.Argument(help="Labelled rows: a file, folder or glob.")],
     absent: Absent = None,
     exclude: Exclude = None,
     as_json: AsJson = False,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    quoted: Quoted = None,
+    **dialect: Any,
 ) -> None:
     """Report a trained model's metrics on labelled rows."""
-    figures = distrec.evaluate(
-        run,
-        data,
-        absent or (),
-        exclude=exclude or (),
-        separator=separator,
-        encoding=encoding,
-        decimal=decimal,
-        quoted=quoted,
-    )
+    metrics = distrec.evaluate(run, data, absent or (), exclude=exclude or (), **dialect)
     if as_json:
-        print(json.dumps(figures, indent=2))
+        print(json.dumps(metrics, indent=2))
     else:
-        print_metrics(figures)
+        print_metrics(metrics)
 
 
 @app.command()
+@with_dialect_options
 def predict(
     run: Run,
     rows: Annotated[str, typer.Argument(metavar="INPUT", help="Rows to score: a file, folder or glob.")],
@@ -60,27 +39,14 @@ def predict(
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Columns to pass through.")] = None,
     absent: Absent = None,
     on_ray: OnRay = False,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    quoted: Quoted = None,
+    **dialect: Any,
 ) -> None:
     """Score rows, and write their IDs and scores as Parquet."""
-    distrec.predict(
-        run,
-        rows,
-        output,
-        keep or (),
-        absent or (),
-        on_ray=on_ray,
-        separator=separator,
-        encoding=encoding,
-        decimal=decimal,
-        quoted=quoted,
-    )
+    distrec.predict(run, rows, output, keep or (), absent or (), on_ray=on_ray, **dialect)
 
 
 @app.command()
+@with_dialect_options
 def recommend(
     run: Run,
     output: Output,
@@ -94,24 +60,12 @@ def recommend(
         list[str] | None, typer.Option(metavar="FILE", help="From which; by default, all.")
     ] = None,
     on_ray: OnRay = False,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    quoted: Quoted = None,
+    **dialect: Any,
 ) -> None:
     """Write each user's best unseen items as Parquet."""
-    files: dict[str, Any] = {"users": users, "exclude": exclude, "history": history, "items": items}
-    distrec.recommend(
-        run,
-        output,
-        k,
-        on_ray=on_ray,
-        separator=separator,
-        encoding=encoding,
-        decimal=decimal,
-        quoted=quoted,
-        **{name: it for name, it in files.items() if it},
-    )
+    files = {"users": users, "exclude": exclude, "history": history, "items": items}
+    given: dict[str, Any] = {name: paths for name, paths in files.items() if paths}
+    distrec.recommend(run, output, k, on_ray=on_ray, **given, **dialect)
 
 
 @app.command()
@@ -121,6 +75,7 @@ def vectors(run: Run, out: Annotated[str, typer.Argument(help="The folder to wri
 
 
 @app.command()
+@with_dialect_options
 def compare(
     run: Annotated[str, typer.Argument(help="The candidate: the output folder of a finished run.")],
     other_run: Annotated[str, typer.Argument(help="The run that it would replace.")],
@@ -134,23 +89,11 @@ def compare(
     absent: Absent = None,
     exclude: Exclude = None,
     as_json: AsJson = False,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    quoted: Quoted = None,
+    **dialect: Any,
 ) -> None:
     """Score two runs on the same rows. Exit with 1 if RUN is worse."""
     report = distrec.compare(
-        run,
-        other_run,
-        data,
-        absent or (),
-        tolerance=tolerance,
-        exclude=exclude or (),
-        separator=separator,
-        encoding=encoding,
-        decimal=decimal,
-        quoted=quoted,
+        run, other_run, data, absent or (), tolerance=tolerance, exclude=exclude or (), **dialect
     )
     if as_json:
         print(json.dumps(report, indent=2))

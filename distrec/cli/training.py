@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 import distrec
-from distrec.cli.arguments import ConfigFile, Decimal, Encoding, Overrides, Overwrite, Quoted, Separator
+from distrec.cli.arguments import ConfigFile, Overrides, Overwrite, with_dialect_options
 from distrec.cli.printing import print_run
 from distrec.errors import InputError
 from distrec.progress import plain_console
@@ -17,7 +17,7 @@ app = typer.Typer()
 Table = Annotated[str | None, typer.Option(metavar="PATH", help="A side table with the ID and features.")]
 
 
-class SingleOptions(TyperCommand):
+class _SingleOptions(TyperCommand):
     """Refuses an option that is given twice, of which Typer would keep the last in silence."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -29,7 +29,8 @@ class SingleOptions(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-@app.command(cls=SingleOptions)
+@app.command(cls=_SingleOptions)
+@with_dialect_options
 def init(
     data: Annotated[str, typer.Argument(help="A file, folder or glob: the log, and any side tables.")],
     user: Annotated[
@@ -41,16 +42,11 @@ def init(
     label: Annotated[str | None, typer.Option(metavar="COL", help="What to predict; none to rank.")] = None,
     user_table: Table = None,
     item_table: Table = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    quoted: Quoted = None,
+    **dialect: Any,
 ) -> None:
     """Print a drafted config for a log."""
-    options = {"separator": separator, "encoding": encoding, "decimal": decimal, "quoted": quoted}
-    draft = distrec.init(
-        data, user=user, item=item, label=label, user_table=user_table, item_table=item_table, **options
-    )
+    tables = {"user_table": user_table, "item_table": item_table}
+    draft = distrec.init(data, user=user, item=item, label=label, **tables, **dialect)
     typer.echo(draft.encode(), nl=False)  # A config is UTF-8, whatever the terminal is.
 
 

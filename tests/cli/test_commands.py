@@ -129,7 +129,7 @@ def test_files_that_distrec_did_not_write_are_never_replaced(call, finished, tmp
     assert Path(finished).read_bytes() == before
 
 
-def test_several_workers_without_torchrec_are_refused_with_the_cure(call, finished, monkeypatch):
+def test_several_workers_without_torchrec_are_refused_with_a_hint(call, finished, monkeypatch):
     monkeypatch.setattr("importlib.metadata.distributions", lambda **_: [])
     code, _, error = call("train", finished, "cluster.workers=2", "--overwrite")
     assert (code, "make install" in error) == (2, True)
