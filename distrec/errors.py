@@ -7,7 +7,7 @@ _KEPT_AT_EACH_END = 2000
 
 
 class InputError(ValueError):
-    """A mistake in a config, a file or a command. The message names the cause and the cure."""
+    """A mistake in a config, a file or a command. The message names the cause and gives a hint."""
 
     def __str__(self) -> str:
         return _shortened(super().__str__())
@@ -38,7 +38,9 @@ class Stopped(Exception):
 
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would act on."""
-    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -49,7 +51,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def _shortened(message: str) -> str:
-    """A message may quote a cell of any length. Its ends have the place and the cure."""
+    """A message may quote a cell of any length. Its ends have the place and the hint."""
     if len(message) <= 2 * _KEPT_AT_EACH_END:
         return message
     return f"{message[:_KEPT_AT_EACH_END]} ... {message[-_KEPT_AT_EACH_END:]}"

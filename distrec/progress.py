@@ -30,7 +30,7 @@ class Progress:
     def curves(self, step: int, points: dict[str, float]) -> None:
         """Learning curves have reached a step."""
 
-    def judged(self, epoch: int, figure: float, seconds: float) -> None:
+    def judged(self, epoch: int, loss: float, seconds: float) -> None:
         """After an epoch: the validation loss of the best model so far, and the time that steps took."""
 
     def asked_to_stop(self) -> bool:
@@ -87,7 +87,24 @@ class Stopwatch(Relay):
         return [(name, ended - began) for (name, began), (_, ended) in pairwise(marks)]
 
 
-class LogLines(Progress):
+def plain_console(stderr: bool = False) -> Console:
+    """A console that prints users' column names and paths as plain text, brackets and all."""
+    return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def show_progress(quiet: bool = False) -> Iterator[Progress]:
+    console = plain_console(stderr=True)
+    if quiet:
+        yield Progress()
+    elif console.is_terminal:
+        with rich.progress.Progress(console=console, transient=True, refresh_per_second=4) as bars:
+            yield _Bars(bars)
+    else:
+        yield _LogLines(console)
+
+
+class _LogLines(Progress):
     def __init__(self, console: Console) -> None:
         self.console = console
 
@@ -96,16 +113,15 @@ class LogLines(Progress):
 
     def reached(self, done: int) -> None:
         if time.monotonic() - self.said_at > SECONDS_BETWEEN_LOG_LINES:
-            self.note(
-                f"{self.name}: {done / self.total:.0%}" if done <= self.total else f"{self.name}: {done:,}"
-            )
+            amount = f"{done / self.total:.0%}" if done <= self.total else f"{done:,}"
+            self.note(f"{self.name}: {amount}")
             self.said_at = time.monotonic()
 
     def note(self, text: str) -> None:
         self.console.print(text)
 
 
-class Bars(Progress):
+class _Bars(Progress):
     def __init__(self, bars: rich.progress.Progress) -> None:
         self.bars = bars
         self.task = bars.add_task("Starting", total=None)
@@ -124,20 +140,3 @@ class _PlainConsole(Console):
     def render_str(self, text: str, **options: Any) -> Text:
         """Every line and every cell of a table passes through here."""
         return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
-
-
-def plain_console(stderr: bool = False) -> Console:
-    """A console that prints users' column names and paths as plain text, brackets and all."""
-    return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
-@contextmanager
-def show_progress(quiet: bool = False) -> Iterator[Progress]:
-    console = plain_console(stderr=True)
-    if quiet:
-        yield Progress()
-    elif console.is_terminal:
-        with rich.progress.Progress(console=console, transient=True, refresh_per_second=4) as bars:
-            yield Bars(bars)
-    else:
-        yield LogLines(console)
