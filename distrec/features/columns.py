@@ -33,12 +33,12 @@ _NO_NUMBER = ["", "na", "n/a", "#n/a", "null", "none", "\\n", "<na>", "nan", "na
 _ERROR_CELL = r"^(#.*[!?]|#+|#N/?[ADV]|#GETTING_DATA|Err:\d{3})$"
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _NUMBERS_OR_TIMES = "numbers, or ISO times such as 2027-01-31 18:00:00"
-_NUMBER_CURE = (
+_LISTS_OF_LISTS = "holds lists of lists. Join each row's inner lists into one list."
+_NUMBER_HINT = (
     "Write plain numbers such as 1234.5, and an empty cell for none; or give it the kind `category`."
 )
-_TIME_CURE = "Write every time in one of those ways."
-_LISTS_OF_LISTS = "holds lists of lists. Join each row's inner lists into one list."
-_VECTOR_CURE = "Write plain numbers such as 0.25; or, for a list of names, give it the kind `set`."
+_TIME_HINT = "Write every time in one of those ways."
+_VECTOR_HINT = "Write plain numbers such as 0.25; or, for a list of names, give it the kind `set`."
 _BETWEEN_WORDS = r"[^\p{L}\p{N}\p{M}]+"
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 _ANSWERS = {"true": 1, "false": 0, "t": 1, "f": 0, "yes": 1, "no": 0, "y": 1, "n": 0}
@@ -55,14 +55,12 @@ def naming(place: str) -> Iterator[None]:
         raise InputError(f"{place} cannot be read: {error}.") from None
 
 
-def as_ids(
-    column: Column, cure_for_lists: str = "A list needs the kind `set`, `sequence` or `vector`."
-) -> np.ndarray:
-    """An int64 key for each value."""
+def as_ids(column: Column, hint: str = "A list needs the kind `set`, `sequence` or `vector`.") -> np.ndarray:
+    """An int64 key for each value. `hint` says what to do if the column holds lists."""
     values = plain_values(column)
     if types.is_signed_integer(values.type):
         return _filled(values, np.int64(MISSING))
-    _refuse_nested(values.type, cure_for_lists)
+    _refuse_nested(values.type, hint)
     if types.is_decimal(values.type) or types.is_timestamp(values.type):
         with suppress(pa.ArrowInvalid):  # Their text would otherwise depend on the type's precision and zone.
             values = values.cast(pa.int64() if types.is_decimal(values.type) else pa.timestamp("s"))
@@ -75,9 +73,7 @@ def as_ids(
         exact = (pc.max(values).as_py() or 0) < 2**63
     if exact:
         return _filled(values.cast(pa.int64()), np.int64(MISSING))
-    return text_keys(
-        values if _is_binary(values.type) or _is_text(values.type) else values.cast(pa.large_string())
-    )
+    return text_keys(values if _is_text_or_bytes(values.type) else values.cast(pa.large_string()))
 
 
 def as_categories(column: Column, normalize: bool = True) -> np.ndarray:
@@ -95,24 +91,10 @@ def as_categories(column: Column, normalize: bool = True) -> np.ndarray:
     return np.where(spellings < 0, keys, spellings % 2)
 
 
-def _in_one_form(values: pa.Array) -> pa.Array:
-    """Text in Unicode's NFKD, which has one way to write each letter and turns all spaces into plain ones."""
-    if _is_text(values.type) and not is_ascii(values):
-        with suppress(pa.ArrowInvalid):  # Bytes that are no UTF-8 have no forms.
-            distinct = values.dictionary_encode()
-            return pc.utf8_normalize(distinct.dictionary, "NFKD").take(distinct.indices)
-    return values
-
-
-@cache
-def _truth_keys() -> KeyIndex:
-    return KeyIndex(text_keys(pa.array(["false", "true", "False", "True", "FALSE", "TRUE"])))
-
-
 def as_lists(column: Column, separator: str | None, normalize: bool = True) -> pa.LargeListArray:
     """A list of keys for each row; null where the list is missing."""
     values = plain_values(column)
-    if _is_text(values.type) or _is_binary(values.type) or is_list(values.type):
+    if _is_text_or_bytes(values.type) or is_list(values.type):
         return read_members(_split(values, separator), lambda members: as_categories(members, normalize))
     # A file in which no cell has two members is often typed as single values.
     keys = as_categories(values, normalize)
@@ -124,8 +106,9 @@ def as_words(column: Column, normalize: bool = True) -> pa.LargeListArray:
     """The keys of each text's words, in lower case. In scripts without spaces, each character is a word."""
     values = plain_values(column)
     if is_list(values.type):
-        words = _flat(values)
-        return read_members(words, lambda it: as_ids(_in_one_form(plain_values(it)) if normalize else it))
+        return read_members(
+            _flat(values), lambda words: as_ids(_in_one_form(plain_values(words)) if normalize else words)
+        )
     _refuse_nested(values.type, "It must hold text.")
     texts = values.cast(pa.large_string()).dictionary_encode()  # A log repeats each title many times.
     plain = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(texts.dictionary), "NFKC"))
@@ -140,12 +123,11 @@ def as_vectors(column: Column, separator: str | None) -> pa.LargeListArray:
         return dense_vectors(values)
     if pc.all(values.is_null(nan_is_null=True), min_count=0).as_py():
         return pa.nulls(len(values), pa.large_list(pa.float32()))
-    if not (_is_text(values.type) or _is_binary(values.type) or is_list(values.type)):
+    if not (_is_text_or_bytes(values.type) or is_list(values.type)):
         _refuse_nested(values.type, "It must hold lists of numbers.")
         raise InputError(f"must hold lists of numbers, not {values.type}.")
-    return read_members(
-        _split(values, separator), lambda it: pa.array(as_numbers(it, _VECTOR_CURE)).cast(pa.float32())
-    )
+    lists = _split(values, separator)
+    return read_members(lists, lambda members: pa.array(as_numbers(members, _VECTOR_HINT)).cast(pa.float32()))
 
 
 def as_numbers(column: Column, hint: str | None = None) -> np.ndarray:
@@ -156,8 +138,8 @@ def as_numbers(column: Column, hint: str | None = None) -> np.ndarray:
     values = plain_values(column)
     if types.is_signed_integer(values.type) or types.is_floating(values.type):
         return _filled(values, np.float64("nan"))
-    if _is_text(values.type) or _is_binary(values.type):
-        values = _typed(values, "numbers", hint) if hint else _typed(values, _NUMBERS_OR_TIMES, _NUMBER_CURE)
+    if _is_text_or_bytes(values.type):
+        values = _typed(values, "numbers", hint) if hint else _typed(values, _NUMBERS_OR_TIMES, _NUMBER_HINT)
     _refuse_nested(values.type, hint or "It must hold numbers; a list of them needs the kind `vector`.")
     if types.is_timestamp(values.type) or types.is_date(values.type):
         return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).to_numpy(False) / 1e6
@@ -178,14 +160,14 @@ def as_times(column: Column) -> np.ndarray:
 
 def scaled_times(column: Column) -> Scaled:
     values = plain_values(column)
-    if _is_text(values.type) or _is_binary(values.type):
-        values = _typed(values, _NUMBERS_OR_TIMES, _TIME_CURE)
+    if _is_text_or_bytes(values.type):
+        values = _typed(values, _NUMBERS_OR_TIMES, _TIME_HINT)
     numbers = as_numbers(values, "A row has one time.")
     return Scaled(numbers) if types.is_temporal(values.type) else in_seconds(numbers)
 
 
 def plain_values(column: Column) -> pa.Array:
-    """The column in one piece, with no dictionary, view, wrapper or extension type."""
+    """The column as one array, with no dictionary, view, wrapper or extension type."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if types.is_primitive(column.type):
@@ -206,6 +188,20 @@ def picked(rows: pa.Table, names: list[str], places: np.ndarray) -> pa.Table:
     return pa.table({name: plain_values(rows[name]).take(places) for name in names if name in given})
 
 
+def _in_one_form(values: pa.Array) -> pa.Array:
+    """Text in Unicode's NFKD, which has one way to write each letter and turns all spaces into plain ones."""
+    if _is_text(values.type) and not is_ascii(values):
+        with suppress(pa.ArrowInvalid):  # Bytes that are no UTF-8 have no forms.
+            distinct = values.dictionary_encode()
+            return pc.utf8_normalize(distinct.dictionary, "NFKD").take(distinct.indices)
+    return values
+
+
+@cache
+def _truth_keys() -> KeyIndex:
+    return KeyIndex(text_keys(pa.array(["false", "true", "False", "True", "FALSE", "TRUE"])))
+
+
 def _filled(values: pa.Array, missing: np.generic) -> np.ndarray:
     """Signed integers or floats, in the type of `missing`. Arrow's cast and fill are far slower."""
     (validity, content), start, stop = values.buffers(), values.offset, values.offset + len(values)
@@ -213,9 +209,8 @@ def _filled(values: pa.Array, missing: np.generic) -> np.ndarray:
     numbers = np.frombuffer(content or b"", kind, stop)[start:]
     if not values.null_count:
         return numbers.astype(missing.dtype, copy=False)
-    given = np.unpackbits(
-        np.frombuffer(validity, np.uint8)[start // 8 :], count=start % 8 + len(values), bitorder="little"
-    )
+    bitmap = np.frombuffer(validity, np.uint8)[start // 8 :]
+    given = np.unpackbits(bitmap, count=start % 8 + len(values), bitorder="little")
     return np.where(given[start % 8 :].view(bool), numbers, missing)
 
 
@@ -248,7 +243,7 @@ def _typed(text: pa.Array, wanted: str, hint: str) -> pa.Array:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
         others = text.filter(pc.invert(pc.match_substring_regex(text, _NUMBER))).unique()[:2]
-        shown = " and ".join(repr(it[:40]) for it in others.to_pylist())
+        shown = " and ".join(repr(cell[:40]) for cell in others.to_pylist())
         raise InputError(f"must hold {wanted}, but has text such as {shown}. {hint}") from None
 
 
@@ -288,3 +283,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 def _is_binary(kind: pa.DataType) -> bool:
     return types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind)
+
+
+def _is_text_or_bytes(kind: pa.DataType) -> bool:
+    return _is_text(kind) or _is_binary(kind)

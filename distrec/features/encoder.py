@@ -15,7 +15,7 @@ from distrec.features.lists import LIST_KINDS, Fillers, list_codes
 from distrec.features.values import SideTable, Values, read_values
 
 LeftOut = Callable[[Field, np.ndarray], np.ndarray]
-"""For training rows: from a track record's field and keys, the part of it that each row must not see."""
+"""For training rows: from a target encoding's field and keys, the part of it that each row must not see."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Encoder:
     config: Config
     layout: Layout
     transforms: dict[str, Any]
-    """What was fitted for each field but the crosses: a Vocabulary, or what _CODINGS makes for the kind."""
+    """For each field but the crosses, its fitted Vocabulary, Buckets, Standardiser or TargetEncoding."""
     side_tables: dict[str, SideTable]
 
     def __post_init__(self) -> None:
@@ -38,7 +38,7 @@ class Encoder:
 
     @property
     def fillers(self) -> Fillers:
-        return {name: it.fillers for name, it in self.transforms.items() if getattr(it, "fillers", None)}
+        return {name: fit.fillers for name, fit in self.transforms.items() if getattr(fit, "fillers", None)}
 
     def of_side(self, side: str) -> "Encoder":
         """An encoder of one side's ID and features alone."""
@@ -54,25 +54,22 @@ class Encoder:
         # Filled field by field, so each field's slots are kept adjacent in memory.
         codes = np.empty((self.layout.width, rows), np.int32).T
         for field in self.layout.fields:
-            coding: Any = self.transforms.get(field.name)
+            name = field.name
+            transform: Any = self.transforms.get(name)
             if field.parents:
-                own = self.derived(field, codes, left_out)
+                codes[:, field.slots] = self.derived(field, codes, left_out)
             elif field.kind in LIST_KINDS:
-                own = list_codes(values[field.name], features[field.name], coding, field.width)
-            elif field.is_vector:
-                with naming(f"column {field.name!r}"):
-                    own = coding.codes(values[field.name])
+                codes[:, field.slots] = list_codes(values[name], features[name], transform, field.width)
             else:
-                with naming(f"column {field.name!r}"):
-                    codes[:, field.start] = coding.codes(values[field.name])
-                continue
-            codes[:, field.slots] = own
+                slots = field.slots if field.is_vector else field.start
+                with naming(f"column {name!r}"):
+                    codes[:, slots] = transform.codes(values[name])
         return codes
 
     def derived(self, field: Field, codes: np.ndarray, left_out: LeftOut | None = None) -> np.ndarray:
-        """The slots of a cross or a track record, from its parents' codes."""
+        """The slots of a cross or a target encoding, from its parents' codes."""
         if field.kind == "cross":
             return cross_codes(field.size, self.layout.parents(field), codes, self.transforms)
-        record = self.transforms[field.name]
-        keys = cross_codes(len(record.totals), self.layout.parents(field), codes, self.transforms)[:, 0]
-        return record.slots(keys, left_out(field, keys) if left_out else 0.0)
+        encoding = self.transforms[field.name]
+        keys = cross_codes(len(encoding.totals), self.layout.parents(field), codes, self.transforms)[:, 0]
+        return encoding.slots(keys, left_out(field, keys) if left_out else 0.0)

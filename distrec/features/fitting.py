@@ -29,14 +29,14 @@ class Statistics:
         self.rows = 0
         self.missing = Counter[str]()
         features = config.features
-        self.samples = {name: NumberSample() for name, it in features.items() if it.kind == "number"}
-        self.moments = {name: Moments() for name, it in features.items() if it.kind == "vector"}
-        self.longest = {name: 1 for name, it in features.items() if it.kind in LIST_KINDS}
+        self.samples = {name: NumberSample() for name in features if features[name].kind == "number"}
+        self.moments = {name: Moments() for name in features if features[name].kind == "vector"}
+        self.longest = {name: 1 for name in features if features[name].kind in LIST_KINDS}
         self.lists = {name: ListSample() for name in self.longest}
         ids = {name: config.entities[side] for side, name in config.id_fields.items()}
         self.counts = {
-            name: Counts(it.min_count, it.max_size)
-            for name, it in (ids | features).items()
+            name: Counts(spec.min_count, spec.max_size)
+            for name, spec in (ids | features).items()
             if name not in self.samples and name not in self.moments
         }
 
@@ -44,20 +44,20 @@ class Statistics:
         """Take in some training rows. `random_keys` is a random number for each, the same in any process."""
         self.rows += len(random_keys)
         features = self.config.features
-        for name, own in values.items():
-            self.missing[name] += _count_missing(own)
+        for name, column in values.items():
+            self.missing[name] += _count_missing(column)
             if name in self.samples:
-                self.samples[name].add(own, random_keys)
+                self.samples[name].add(column, random_keys)
             elif name in self.moments:
                 with naming(f"column {name!r}"):
-                    self.moments[name].add(own)
+                    self.moments[name].add(column)
             elif name in self.longest:
-                rows, keys = members(own, features[name], self.fillers.get(name, ()))
-                self.lists[name].add(own, random_keys)
+                rows, keys = members(column, features[name], self.fillers.get(name, ()))
+                self.lists[name].add(column, random_keys)
                 self.longest[name] = int(np.bincount(rows).max(initial=self.longest[name]))
                 self.counts[name].add(keys)
             else:
-                self.counts[name].add(own)
+                self.counts[name].add(column)
 
     def merge(self, other: Self) -> None:
         self.rows += other.rows
@@ -79,27 +79,22 @@ class Statistics:
     ) -> Encoder:
         """An encoder of the IDs and the features, to which derived fields can be added."""
         config, features, widths = self.config, self.config.features, dict(self.longest)
-        transforms: dict[str, Any] = dict(
-            vocabularies or {name: it.vocabulary()[0] for name, it in self.counts.items()}
-        )
-        transforms |= {
-            name: replace(transforms[name], fillers=self.fillers.get(name, [])) for name in self.longest
-        }
-        transforms |= {name: it.buckets(features[name].buckets) for name, it in self.samples.items()}
+        vocabularies = vocabularies or {name: counts.vocabulary()[0] for name, counts in self.counts.items()}
+        transforms: dict[str, Any] = dict(vocabularies)
+        for name in self.longest:
+            transforms[name] = replace(transforms[name], fillers=self.fillers.get(name, []))
+        transforms |= {name: sample.buckets(features[name].buckets) for name, sample in self.samples.items()}
         transforms |= {name: moments.standardiser() for name, moments in self.moments.items()}
         if earlier:  # What the model has learnt to read stays as it is.
             before = earlier.transforms
-            transforms |= {
-                name: before[name]
-                for name in self.samples
-                if len(before[name].edges) or (before[name].seen and not len(transforms[name].edges))
-            }
+            for name in self.samples:
+                if len(before[name].edges) or (before[name].seen and not len(transforms[name].edges)):
+                    transforms[name] = before[name]
             transforms |= {name: before[name] for name in self.moments if len(before[name].means)}
             widths = {name: max(width, earlier.layout.named(name).width) for name, width in widths.items()}
         widths |= {name: 1 + len(transforms[name].means) for name in self.moments}
-        fields = [
-            NewField(name, side, "id", transforms[name].size) for side, name in config.id_fields.items()
-        ]
+        ids = config.id_fields
+        fields = [NewField(name, side, "id", transforms[name].size) for side, name in ids.items()]
         fields += [
             NewField(name, side, feature.kind, transforms[name].size, widths.get(name, 1))
             for side in ("user", "item", "context")
@@ -111,7 +106,7 @@ class Statistics:
 def all_fillers(parts: list[Statistics], earlier: Encoder | None = None) -> Fillers:
     """The fillers that these were counted without, and any more. With more, the rows need counting again.
 
-    What an earlier model has learnt as a member stays one.
+    What the parent run's model has learnt as a member stays one.
     """
     fillers = dict(parts[0].fillers)
     for name in parts[0].lists:
@@ -132,16 +127,14 @@ def with_crosses(
 ) -> Encoder:
     """Add the config's crosses, or those that a sample of the training rows' values suggests."""
     layout, crosses = encoder.layout, encoder.config.crosses
-    before = (
-        [(it.size, earlier.layout.parents(it)) for it in earlier.layout.features("cross")] if earlier else []
-    )
+    before = []
     if earlier:
+        before = [(cross.size, earlier.layout.parents(cross)) for cross in earlier.layout.features("cross")]
         crosses = [[parent.name for parent in parents] for _, parents in before]
     elif crosses == "auto":
-        crosses = choose_crosses(
-            {name: encoder.transforms[name].codes(it) for name, it in sample.items()}, labels
-        )
-    for names, then in zip_longest(crosses, before):
+        codes = {name: encoder.transforms[name].codes(column) for name, column in sample.items()}
+        crosses = choose_crosses(codes, labels)
+    for names, old_cross in zip_longest(crosses, before):
         name, parents = " x ".join(names), list(map(layout.named, names))
         width = math.prod(parent.width for parent in parents)
         if width > MAX_CROSS_WIDTH:
@@ -149,8 +142,8 @@ def with_crosses(
                 f"The cross {name} has up to {width} members in a row, and the limit is "
                 f"{MAX_CROSS_WIDTH}. Lower its lists' max_length."
             )
-        layout = layout.plus(name, "cross", "cross", cross_size(parents, rows, then), width, parents)
-    return Encoder(encoder.config, layout, encoder.transforms, encoder.side_tables)
+        layout = layout.plus(name, "cross", "cross", cross_size(parents, rows, old_cross), width, parents)
+    return replace(encoder, layout=layout)
 
 
 def _count_missing(values: Values) -> int:

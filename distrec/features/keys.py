@@ -15,6 +15,22 @@ MISSING = -0x5D3A7C91E4B8F627
 _MINUS, _POINT, _ZERO, _NINE, _SPACE, _TAB, _RETURN = b"-.09 \t\r"
 
 
+class KeyIndex:
+    """Finds keys in a fixed array. It is two flat arrays, which Ray tasks share without a copy."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        slots = np.full(1 << (2 * len(keys) + 256).bit_length(), -1, np.int32)
+        self.keys, self._slots = read_only(keys), read_only(slots)
+        _fill(self.keys, slots)
+
+    def find(self, wanted: np.ndarray) -> np.ndarray:
+        """The first position of each wanted key, or -1."""
+        return _find(self.keys, self._slots, read_only(wanted))
+
+    def __setstate__(self, state: dict[str, np.ndarray]) -> None:
+        vars(self).update({name: read_only(array) for name, array in state.items()})
+
+
 def text_keys(text: pa.Array, trimmed: bool = False) -> np.ndarray:
     """The keys of a string or binary array, with or without the spaces at its ends. Empty text is missing."""
     text = text if text.type in (pa.string(), pa.large_string()) else text.cast(pa.large_binary())
@@ -31,19 +47,19 @@ def is_ascii(text: pa.Array) -> bool:
     return bool(content[bounds[0] : bounds[-1]].max(initial=0) < 128)
 
 
-def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each value starts and the last one ends, and the bytes."""
-    (_, offsets, content), kind = text.buffers(), np.int32 if text.type == pa.string() else np.int64
-    bounds = np.frombuffer(offsets or bytes(8), kind, text.offset + len(text) + 1)
-    return bounds[text.offset :], np.frombuffer(content or b"", np.uint8)
-
-
 def read_only(array: np.ndarray) -> np.ndarray:
     """Arrow and Ray hand out read-only arrays; making all so spares Numba a second compilation."""
     array = np.ascontiguousarray(array)
     if array.flags.writeable:
         (array := array.view()).setflags(write=False)
     return array
+
+
+def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each value starts and the last one ends, and the bytes."""
+    (_, offsets, content), kind = text.buffers(), np.int32 if text.type == pa.string() else np.int64
+    bounds = np.frombuffer(offsets or bytes(8), kind, text.offset + len(text) + 1)
+    return bounds[text.offset :], np.frombuffer(content or b"", np.uint8)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -83,22 +99,6 @@ def _whole_number(content: np.ndarray, start: int, end: int) -> int:
     if at < end or size > np.uint64(2**63 - 1) + np.uint64(negative):
         return MISSING
     return -np.int64(size) if negative else np.int64(size)  # type: ignore[return-value]
-
-
-class KeyIndex:
-    """Finds keys in a fixed array. It is two flat arrays, which Ray tasks share without a copy."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        slots = np.full(1 << (2 * len(keys) + 256).bit_length(), -1, np.int32)
-        self.keys, self._slots = read_only(keys), read_only(slots)
-        _fill(self.keys, slots)
-
-    def find(self, wanted: np.ndarray) -> np.ndarray:
-        """The first position of each wanted key, or -1."""
-        return _find(self.keys, self._slots, read_only(wanted))
-
-    def __setstate__(self, state: dict[str, np.ndarray]) -> None:
-        vars(self).update({name: read_only(array) for name, array in state.items()})
 
 
 @numba.njit(cache=True, nogil=True)

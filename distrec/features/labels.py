@@ -90,7 +90,7 @@ class Magnitudes:
 
     def add(self, values: np.ndarray, numbers: np.ndarray) -> None:
         octaves = (np.frexp(values)[1] - _LOWEST).clip(0, _OCTAVES - 1).astype(np.intp) * (values != 0)
-        sums = np.stack([np.bincount(octaves, it, _OCTAVES) for it in (None, values, values * values)])
+        sums = np.stack([np.bincount(octaves, terms, _OCTAVES) for terms in (None, values, values * values)])
         for octave in set(np.flatnonzero(sums[0]).tolist()) - self._firsts.keys():
             first = np.argmax(octaves == octave)
             self._firsts[octave] = int(numbers[first]), float(values[first])

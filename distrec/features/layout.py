@@ -26,7 +26,7 @@ class Field:
     side: str
     """user, item, context or cross."""
     kind: str
-    """id, cross, record, or the feature's kind."""
+    """id, cross, record (a target encoding), or the feature's kind."""
     size: int
     """Rows of its table, Unknown included."""
     large: bool
@@ -143,25 +143,21 @@ class Layout:
                 raise InputError(
                     f"distrec needs the name {name!r} for a field of its own. Rename that column."
                 )
-            large, made_of = (
-                kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE,
-                tuple(it.index for it in parents),
-            )
-            fields[name] = Field(
-                name, side, kind, size, large, len(fields), start, width, made_of, 1 if large else size
-            )
+            large = kind in ("id", "sequence") or size > LARGEST_SMALL_TABLE
+            made_of, rank = tuple(parent.index for parent in parents), 1 if large else size
+            fields[name] = Field(name, side, kind, size, large, len(fields), start, width, made_of, rank)
             start += width
         return Layout(tuple(fields.values()))
 
     def following(self, earlier: "Layout") -> "Layout":
         """This layout, such that a model's layers meet its fields as they met the earlier one's."""
         pairs = zip(self.fields, earlier.fields, strict=True)
-        return Layout(tuple(replace(it, large=it.large or then.large, rank=then.rank) for it, then in pairs))
+        return Layout(tuple(replace(new, large=new.large or old.large, rank=old.rank) for new, old in pairs))
 
     def of_side(self, side: str) -> "Layout":
         """A layout of one side's ID and columns alone."""
-        own = (field for field in self.fields if field.side == side and not field.parents)
-        return Layout(()).extended(NewField(it.name, side, it.kind, it.size, it.width) for it in own)
+        kept = (field for field in self.fields if field.side == side and not field.parents)
+        return Layout(()).extended(NewField(old.name, side, old.kind, old.size, old.width) for old in kept)
 
     def hide(self, codes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The codes [rows, slots] as they would be if the `hidden` [rows, fields] were missing."""

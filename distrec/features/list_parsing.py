@@ -78,12 +78,11 @@ def dense_vectors(vectors: pa.StructArray) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(offsets, numbers, mask=vectors.is_null())
 
 
-def _is_wrapper(kind: pa.DataType) -> bool:
-    return types.is_struct(kind) and kind.num_fields == 1 and kind.field(0).name in _WRAPPERS
-
-
 def split_cells(cells: pa.Array, separator: str | None) -> pa.Array:
-    """Lists of text. An empty cell is null, and `[]` is an empty list."""
+    """Lists typed into one cell: `a|b`, or in brackets as JSON, Python, NumPy, Spark and Postgres print them.
+
+    An empty cell is null, and `[]` is an empty list.
+    """
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
     text = pc.if_else(pc.equal(text, ""), None, text)
     inner = pc.utf8_trim(text, "[]{} \r\n")
@@ -101,22 +100,22 @@ def split_cells(cells: pa.Array, separator: str | None) -> pa.Array:
     return pc.if_else(printed, _printed_lists(inner), lists) if pc.any(printed).as_py() else lists
 
 
+def _is_wrapper(kind: pa.DataType) -> bool:
+    return types.is_struct(kind) and kind.num_fields == 1 and kind.field(0).name in _WRAPPERS
+
+
 def _printed_lists(inner: pa.Array) -> pa.Array:
     inner = pc.replace_substring_regex(inner, r"np\.\w+\(([^()]*)\)", r"\1")
     spaced = pc.match_substring_regex(inner, _SPACED_NUMBERS)
     if pc.any(spaced).as_py():
-        inner = pc.if_else(spaced, pc.replace_substring_regex(_whole(inner), r"\s+", ","), inner)
+        whole = pc.replace_substring_regex(inner, r"(\d)\.(\s|$)", r"\1\2")  # NumPy prints 7.0 as `7.`.
+        inner = pc.if_else(spaced, pc.replace_substring_regex(whole, r"\s+", ","), inner)
     if pc.any(pc.match_substring_regex(inner, r"^[^'\"]*,\.\.\.,|' \.\.\. '")).as_py():
         raise InputError("holds lists that NumPy shortened with `...`. Write them whole, or as Parquet.")
     if not pc.any(pc.match_substring_regex(inner, "['\"]")).as_py():
         return _tidied(inner, pc.split_pattern(inner, ","))
     broken = pc.utf8_rtrim(pc.replace_substring_regex(inner, _MEMBER, rf"\1{_BREAK}"), _BREAK)
     return _tidied(inner, pc.split_pattern(broken, _BREAK))
-
-
-def _whole(numbers: pa.Array) -> pa.Array:
-    """NumPy prints 7.0 as `7.`."""
-    return pc.replace_substring_regex(numbers, r"(\d)\.(\s|$)", r"\1\2")
 
 
 def _tidied(inner: pa.Array, lists: pa.Array) -> pa.Array:

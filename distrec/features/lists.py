@@ -1,4 +1,4 @@
-"""Laying sets, words and sequences into a fixed number of slots, without the filler that padded them."""
+"""Laying sets, words and sequences into a fixed number of slots, and finding the filler that padded them."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -15,41 +15,30 @@ from distrec.features.vocabulary import Vocabulary
 LIST_KINDS = ("set", "text", "sequence")
 # No list is taken to hold the same new member so many times, and nothing else.
 _LONG_RUN = 8
-
-Fillers = dict[str, list[int]]
-"""By feature, the keys that its lists are padded with."""
-
 SAMPLE_ROWS = 1024
 # A filler pads at least this many lists, and this share of them.
-_MIN_LISTS, _LEAST_SHARE = 3, 0.01
+_MIN_LISTS, _MIN_SHARE = 3, 0.01
 # It is this many times as common at its end as anywhere else, where only an ID that equals it can be.
 _AT_THE_END = 50
 # Its runs are this many times as long as those of the other members.
 _LONGER_RUNS = 1.25
 
-
-def all_members(lists: pa.LargeListArray, fillers: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the key of each member that is neither null nor a filler."""
-    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0))
-    keys = lists.flatten().to_numpy()
-    given = keys != MISSING
-    for filler in fillers:
-        given &= keys != filler
-    return (rows, keys) if given.all() else (rows[given], keys[given])
+Fillers = dict[str, list[int]]
+"""By feature, the keys that its lists are padded with."""
 
 
 def members(
     lists: pa.LargeListArray, feature: Feature, fillers: Sequence[int] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """The row and the key of each row's first members; of a sequence, the last, from the latest back."""
-    return _those_read(*all_members(lists, fillers), feature)
+    return _truncated(*_all_members(lists, fillers), feature)
 
 
 def list_codes(lists: pa.LargeListArray, feature: Feature, vocabulary: Vocabulary, width: int) -> np.ndarray:
     """Codes [rows, width]. New members are left out, and a list with none but those is Unknown."""
-    rows, keys = all_members(lists, vocabulary.fillers or ())
+    rows, keys = _all_members(lists, vocabulary.fillers or ())
     if vocabulary.fillers is None:  # In format 1, new members count towards max_length.
-        rows, keys = _those_read(rows, keys, feature)
+        rows, keys = _truncated(rows, keys, feature)
     codes = vocabulary.codes(keys)
     given, known = np.bincount(rows, minlength=len(lists)) > 0, codes != UNKNOWN
     if not known.all():
@@ -57,7 +46,7 @@ def list_codes(lists: pa.LargeListArray, feature: Feature, vocabulary: Vocabular
             given &= ~_only_padding(rows, keys, len(lists), width)
         rows, codes = rows[known], codes[known]
     if vocabulary.fillers is not None:
-        rows, codes = _those_read(rows, codes, feature)
+        rows, codes = _truncated(rows, codes, feature)
     lengths = np.bincount(rows, minlength=len(lists))
     slots = np.full((len(lists), max(width, lengths.max(initial=0))), EMPTY, np.int32)
     slots[np.arange(slots.shape[1]) < lengths[:, None]] = codes
@@ -69,7 +58,55 @@ def list_codes(lists: pa.LargeListArray, feature: Feature, vocabulary: Vocabular
     return slots[:, :width]
 
 
-def _those_read(rows: np.ndarray, values: np.ndarray, feature: Feature) -> tuple[np.ndarray, np.ndarray]:
+def count_codes(slots: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of a table of `size` that the slots use, in order and without Unknown, and how often."""
+    if size > 4 * slots.size:
+        return np.unique(slots[slots > UNKNOWN], return_counts=True)
+    counts = np.bincount(np.maximum(slots, UNKNOWN, dtype=np.intp).reshape(-1), minlength=1)
+    used = 1 + np.flatnonzero(counts[1:])
+    return used.astype(np.int32), counts[used]
+
+
+class ListSample:
+    """The lists of the rows with the lowest random keys, however the rows were divided up."""
+
+    def __init__(self) -> None:
+        self._lists = pa.array([], pa.large_list(pa.int64()))
+        self._random_keys = np.empty(0, np.uint64)
+
+    def add(self, lists: pa.LargeListArray, random_keys: np.ndarray) -> None:
+        wanted = lists.value_lengths().fill_null(0).to_numpy() > 0
+        if len(self._random_keys) == SAMPLE_ROWS:
+            wanted &= random_keys < self._random_keys[-1]
+        rows = np.flatnonzero(wanted)
+        rows = rows[np.argsort(random_keys[rows])[:SAMPLE_ROWS]]
+        random_keys = np.concatenate([self._random_keys, random_keys[rows]])
+        lowest = np.argsort(random_keys)[:SAMPLE_ROWS]
+        self._lists = pa.concat_arrays([self._lists, lists.take(rows)]).take(lowest)
+        self._random_keys = random_keys[lowest]
+
+    def merge(self, other: Self) -> None:
+        self.add(other._lists, other._random_keys)
+
+    def fillers(self) -> list[int]:
+        """The keys that pad the lists, at their end or their start. Files padded differently give several."""
+        rows, keys = _all_members(self._lists)
+        if not len(keys):
+            return []
+        return sorted({*_end_fillers(rows, keys), *_end_fillers(rows[::-1], keys[::-1])})
+
+
+def _all_members(lists: pa.LargeListArray, fillers: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the key of each member that is neither null nor a filler."""
+    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0))
+    keys = lists.flatten().to_numpy()
+    given = keys != MISSING
+    for filler in fillers:
+        given &= keys != filler
+    return (rows, keys) if given.all() else (rows[given], keys[given])
+
+
+def _truncated(rows: np.ndarray, values: np.ndarray, feature: Feature) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.bincount(rows)
     ends = np.cumsum(lengths)
     if feature.kind == "sequence":
@@ -87,46 +124,6 @@ def _only_padding(rows: np.ndarray, keys: np.ndarray, count: int, width: int) ->
     return (lengths == repeats + 1) & (lengths >= np.clip(width, 2, _LONG_RUN))
 
 
-def count_codes(slots: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of a table of `size` that the slots use, in order and without Unknown, and how often."""
-    if size > 4 * slots.size:
-        return np.unique(slots[slots > UNKNOWN], return_counts=True)
-    counts = np.bincount(np.maximum(slots, UNKNOWN, dtype=np.intp).reshape(-1), minlength=1)
-    used = 1 + np.flatnonzero(counts[1:])
-    return used.astype(np.int32), counts[used]
-
-
-class ListSample:
-    """The lists of the rows that drew the lowest lots, however the rows were divided up."""
-
-    def __init__(self) -> None:
-        self._lists = pa.array([], pa.large_list(pa.int64()))
-        self._lots = np.empty(0, np.uint64)
-
-    def add(self, lists: pa.LargeListArray, random_keys: np.ndarray) -> None:
-        wanted = lists.value_lengths().fill_null(0).to_numpy() > 0
-        if len(self._lots) == SAMPLE_ROWS:
-            wanted &= random_keys < self._lots[-1]
-        rows = np.flatnonzero(wanted)
-        rows = rows[np.argsort(random_keys[rows])[:SAMPLE_ROWS]]
-        random_keys = np.concatenate([self._lots, random_keys[rows]])
-        lowest = np.argsort(random_keys)[:SAMPLE_ROWS]
-        self._lists, self._lots = (
-            pa.concat_arrays([self._lists, lists.take(rows)]).take(lowest),
-            random_keys[lowest],
-        )
-
-    def merge(self, other: Self) -> None:
-        self.add(other._lists, other._lots)
-
-    def fillers(self) -> list[int]:
-        """Their keys. Files that were padded in different ways give several."""
-        rows, keys = all_members(self._lists)
-        if not len(keys):
-            return []
-        return sorted({*_end_fillers(rows, keys), *_end_fillers(rows[::-1], keys[::-1])})
-
-
 def _end_fillers(rows: np.ndarray, keys: np.ndarray) -> list[int]:
     """The keys that come in runs, only at the end of lists, and make those lists alike in length."""
     run_starts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (rows[1:] != rows[:-1])))
@@ -134,12 +131,12 @@ def _end_fillers(rows: np.ndarray, keys: np.ndarray) -> list[int]:
     last, lengths = np.append(run_rows[1:] != run_rows[:-1], True), np.bincount(rows)[run_rows]
     candidates, counts = np.unique(run_keys[last], return_counts=True)
     fillers = []
-    for key in candidates[counts >= max(_MIN_LISTS, _LEAST_SHARE * last.sum())].tolist():
-        own = run_keys == key
-        ending = own & last
+    for key in candidates[counts >= max(_MIN_LISTS, _MIN_SHARE * last.sum())].tolist():
+        matching = run_keys == key
+        ending = matching & last
         if (
-            runs[ending & (runs < lengths)].sum() > _AT_THE_END * runs[own & ~last].sum()
-            and runs[ending].mean() >= _LONGER_RUNS * runs[~own].mean()
+            runs[ending & (runs < lengths)].sum() > _AT_THE_END * runs[matching & ~last].sum()
+            and runs[ending].mean() >= _LONGER_RUNS * runs[~matching].mean()
             and _evens_out(lengths[ending], runs[ending], ending.sum() / last.sum())
         ):
             fillers.append(key)

@@ -11,24 +11,15 @@ import pyarrow.compute as pc
 from distrec.errors import InputError
 from distrec.features.keys import read_only
 from distrec.features.layout import UNKNOWN
-from distrec.features.times import (
-    EARLIEST,
-    FIRST_DAY,
-    LAST_DAY,
-    LATEST,
-    in_unit,
-    refuse_times_for_days,
-    time_unit,
-)
+from distrec.features.times import EARLIEST, FIRST_DAY, LAST_DAY, LATEST, in_unit, time_unit
 
 MAX_LENGTH = 8192
+SAMPLE_SIZE = 1 << 15
 _MAX_DEVIATIONS = 10
 # Each class spans a factor of 16 in a float32's range.
 _SIZE_CLASSES = 64
 # Wild values have at least this many times the variation of the others.
 _DROWNING = 3
-
-SAMPLE_SIZE = 1 << 15
 
 
 def known_vectors(vectors: pa.LargeListArray, length: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -108,13 +99,13 @@ class Moments:
         """Without a coordinate's few largest values, if they would set its scale alone."""
         sums, tame = np.zeros((3, self._length)), np.ones(self._length, bool)
         smaller, larger = np.zeros((2, self._length))
-        larger += sum(own[0] for size, own in self._sums.items() if size)
-        for size, own in sorted(self._sums.items()):
+        larger += sum(class_sums[0] for size, class_sums in self._sums.items() if size)
+        for size, class_sums in sorted(self._sums.items()):
             if size:  # Zeros say nothing of a scale, and a sparse vector's other values are not wild.
-                few = are_few(larger, smaller)
-                tame &= ~(few & (own[2] > _DROWNING * (sums[2] - sums[1] ** 2 / np.maximum(sums[0], 1))))
-                smaller, larger = smaller + own[0], larger - own[0]
-            sums += own * tame
+                few, variation = are_few(larger, smaller), sums[2] - sums[1] ** 2 / np.maximum(sums[0], 1)
+                tame &= ~(few & (class_sums[2] > _DROWNING * variation))
+                smaller, larger = smaller + class_sums[0], larger - class_sums[0]
+            sums += class_sums * tame
         return sums
 
     def _add(self, length: int, sums: dict[int, np.ndarray]) -> None:
@@ -123,24 +114,14 @@ class Moments:
                 f"holds vectors of {self._length} and of {length} numbers. All must be equally long."
             )
         self._length = self._length or length
-        for size, own in sums.items():
-            self._sums[size] = self._sums.get(size, 0) + own
-
-
-@numba.njit(cache=True, nogil=True)
-def _add_by_size(numbers: np.ndarray, bits: np.ndarray, sums: np.ndarray) -> None:
-    for row in range(len(numbers)):
-        for column in range(numbers.shape[1]):
-            exponent, number = (bits[row, column] >> 23) & 255, np.float64(numbers[row, column])
-            if exponent < 255:  # Neither NaN nor infinite.
-                size = exponent * _SIZE_CLASSES // 256
-                sums[size, column, 0] += 1
-                sums[size, column, 1] += number
-                sums[size, column, 2] += number * number
+        for size, class_sums in sums.items():
+            self._sums[size] = self._sums.get(size, 0) + class_sums
 
 
 @dataclass(frozen=True)
 class Buckets:
+    """Cuts numbers into buckets of about equal frequency."""
+
     edges: np.ndarray
     seen: bool
     """False if training had no finite value, and so has taught no bucket anything."""
@@ -154,15 +135,18 @@ class Buckets:
         return len(self.edges) + 2
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
-        buckets = 1 + np.searchsorted(self.edges, self.in_own_unit(numbers))
+        buckets = 1 + np.searchsorted(self.edges, self.in_training_unit(numbers))
         return np.where(np.isfinite(numbers) & self.seen, buckets, UNKNOWN).astype(np.int32)
 
-    def in_own_unit(self, numbers: np.ndarray) -> np.ndarray:
-        """Times in the unit that training saw. Other numbers stay as they are."""
+    def in_training_unit(self, numbers: np.ndarray) -> np.ndarray:
+        """Times in the unit that training saw, whichever unit a file has. Other numbers stay as they are."""
         if self.per_second:
             return in_unit(numbers, self.per_second, self.earliest)
-        if len(self.edges) and self.edges[0] >= FIRST_DAY and self.edges[-1] <= LAST_DAY:
-            refuse_times_for_days(numbers)
+        were_days = len(self.edges) and self.edges[0] >= FIRST_DAY and self.edges[-1] <= LAST_DAY
+        if were_days and time_unit(numbers[np.isfinite(numbers)])[0]:  # Times do not sort among such days.
+            raise InputError(
+                "held days such as 20270131 in training, and now holds times. Write it as it was."
+            )
         return numbers
 
     def identities(self, codes: np.ndarray) -> np.ndarray:
@@ -179,26 +163,26 @@ def stored_buckets(edges: np.ndarray, **stored: Any) -> Buckets:
 
 
 class NumberSample:
-    """The finite values of the rows that drew the lowest lots, however the rows were divided up."""
+    """The finite values of the rows with the lowest random keys, however the rows were divided up."""
 
     def __init__(self) -> None:
         self.numbers = np.empty(0)
-        self._lots = np.empty(0, np.uint64)
+        self._random_keys = np.empty(0, np.uint64)
 
     def add(self, numbers: np.ndarray, random_keys: np.ndarray) -> None:
         finite = np.isfinite(numbers)
         self.numbers = np.concatenate([self.numbers, numbers[finite]])
-        self._lots = np.concatenate([self._lots, random_keys[finite]])
-        if len(self._lots) > SAMPLE_SIZE:
-            lowest = np.argpartition(self._lots, SAMPLE_SIZE)[:SAMPLE_SIZE]
-            self.numbers, self._lots = self.numbers[lowest], self._lots[lowest]
+        self._random_keys = np.concatenate([self._random_keys, random_keys[finite]])
+        if len(self._random_keys) > SAMPLE_SIZE:
+            lowest = np.argpartition(self._random_keys, SAMPLE_SIZE)[:SAMPLE_SIZE]
+            self.numbers, self._random_keys = self.numbers[lowest], self._random_keys[lowest]
 
     def merge(self, other: Self) -> None:
-        self.add(other.numbers, other._lots)
+        self.add(other.numbers, other._random_keys)
 
     def buckets(self, most: int) -> Buckets:
         uncut = Buckets(np.empty(0), len(self.numbers) > 0, *time_unit(self.numbers))
-        values, counts = np.unique(uncut.in_own_unit(self.numbers), return_counts=True)
+        values, counts = np.unique(uncut.in_training_unit(self.numbers), return_counts=True)
         cuts = np.arange(len(values) - 1)
         if len(values) > most:
             # One value fills one bucket at most, so that a column of mostly zeros keeps its tail.
@@ -209,3 +193,15 @@ class NumberSample:
             cuts = np.flatnonzero(np.diff(middles * most // mass.sum()))
         # Midway between two values, an edge is safe from their rounding to float32 or text.
         return replace(uncut, edges=values[cuts] / 2 + values[cuts + 1] / 2)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_by_size(numbers: np.ndarray, bits: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(numbers)):
+        for column in range(numbers.shape[1]):
+            exponent, number = (bits[row, column] >> 23) & 255, np.float64(numbers[row, column])
+            if exponent < 255:  # Neither NaN nor infinite.
+                size = exponent * _SIZE_CLASSES // 256
+                sums[size, column, 0] += 1
+                sums[size, column, 1] += number
+                sums[size, column, 2] += number * number

@@ -1,4 +1,4 @@
-"""Growing an earlier run's encoder: which values it keeps, and where each row of its tables goes.
+"""Growing a parent run's encoder: which values it keeps, and where each row of its tables goes.
 
 A field's **origins** give, for each row of its table, the earlier row that it goes on from. Zero is a new
 row. A negative origin is a row that was shared with others: its weights are a good start, but its history
@@ -7,7 +7,6 @@ is not this row's own.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,12 +16,12 @@ from distrec.features.layout import Field
 from distrec.features.numeric import Buckets
 from distrec.features.vocabulary import Counts, Vocabulary
 
-_ROWS_AT_ONCE = 1 << 20
+_ROWS_PER_BATCH = 1 << 20
 
 
 @dataclass(frozen=True)
 class Usage:
-    """For each key of a vocabulary: its training rows over all runs, and the last run that met it."""
+    """For each key of a vocabulary: its training rows over all runs, and the last run that saw it."""
 
     counts: np.ndarray
     last_runs: np.ndarray
@@ -31,10 +30,10 @@ class Usage:
 def grown_vocabulary(
     counts: Counts, held_out: Counts, earlier: Vocabulary, usage: Usage, run: int, forget_after: int | None
 ) -> tuple[Vocabulary, Usage]:
-    """`counts` are of this run's training rows, and take in the earlier ones. Held-out keys count as met."""
+    """`counts` are of this run's training rows, and take in the earlier ones. Held-out keys count as seen."""
     last_runs = usage.last_runs.copy()
-    met = earlier.index.find(np.concatenate([counts.totals()[0], held_out.totals()[0]]))
-    last_runs[met[met >= 0]] = run
+    seen = earlier.index.find(np.concatenate([counts.totals()[0], held_out.totals()[0]]))
+    last_runs[seen[seen >= 0]] = run
     kept = run - last_runs < (forget_after or run)
     counts.add_counted(earlier.keys[kept], usage.counts[kept], earlier.complete)
     vocabulary, totals = counts.vocabulary()
@@ -43,14 +42,14 @@ def grown_vocabulary(
 
 
 def field_origins(earlier: Encoder, grown: Encoder, field: Field) -> np.ndarray:
-    """Of an ID, a feature or a track record. Row 0 is Unknown in both."""
-    before, now = earlier.transforms[field.name], grown.transforms[field.name]
-    if isinstance(now, Vocabulary):
-        own = before.codes(now.keys[: now.kept])
-        own[own > before.kept] *= -1
-        shared = (1 + before.kept + np.arange(now.shared) % max(before.shared, 1)) * bool(before.shared)
-        return np.concatenate([[0], own, shared], dtype=np.int32)
-    if isinstance(now, Buckets) and now is not before:  # The column had one value at most.
+    """The origins of an ID, a feature or a target encoding. Row 0 is Unknown in both."""
+    before, after = earlier.transforms[field.name], grown.transforms[field.name]
+    if isinstance(after, Vocabulary):
+        kept = before.codes(after.keys[: after.kept])
+        kept[kept > before.kept] *= -1
+        shared = (1 + before.kept + np.arange(after.shared) % max(before.shared, 1)) * bool(before.shared)
+        return np.concatenate([[0], kept, shared], dtype=np.int32)
+    if isinstance(after, Buckets) and after is not before:  # The column had one value at most.
         return np.append(0, np.full(field.size - 1, -int(before.seen))).astype(np.int32)
     return np.arange(field.size, dtype=np.int32)
 
@@ -58,20 +57,17 @@ def field_origins(earlier: Encoder, grown: Encoder, field: Field) -> np.ndarray:
 def cross_origins(
     earlier: Encoder, grown: Encoder, parents: tuple[int, ...], size: int, used: np.ndarray
 ) -> np.ndarray:
-    """Of a table of `size` rows for the parents' combinations. `used` marks the earlier rows that matter."""
-    before, now = _Cross(earlier, parents, len(used)), _Cross(grown, parents, size)
-    inherited = [field_origins(earlier, grown, parent) for parent in now.parents]
+    """The origins of a cross's table of `size` rows. `used` marks the earlier rows that matter."""
+    before, after = _Cross(earlier, parents, len(used)), _Cross(grown, parents, size)
+    inherited = [field_origins(earlier, grown, parent) for parent in after.parents]
     origins = np.zeros(size, np.int32)
-    if now.exact:
-        for rows, codes in now.combinations(np.arange(1, size)):
-            codes = np.stack([it[own] for it, own in zip(inherited, codes, strict=True)], 1)
+    if after.exact:
+        for rows, codes in after.combinations(np.arange(1, size), inherited):
             origins[rows] = before.rows(np.abs(codes)) * np.sign(codes.min(1))
     elif before.exact:
-        successors = [_inverse(it, old.size) for it, old in zip(inherited, before.parents, strict=True)]
-        for rows, codes in before.combinations(1 + np.flatnonzero(used[1:])):
-            origins[now.rows(np.stack([it[own] for it, own in zip(successors, codes, strict=True)], 1))] = (
-                rows
-            )
+        successors = [_inverse(rows, old.size) for rows, old in zip(inherited, before.parents, strict=True)]
+        for rows, codes in before.combinations(1 + np.flatnonzero(used[1:]), successors):
+            origins[after.rows(codes)] = rows
         origins[0] = 0
     else:  # The hashes are the same, and the table is a multiple of the earlier one.
         origins[1:] = 1 + np.arange(size - 1) % (len(used) - 1)
@@ -89,12 +85,13 @@ class _Cross:
     def rows(self, codes: np.ndarray) -> np.ndarray:
         return cross_codes(self._size, self.parents, codes, self._transforms)[:, 0]
 
-    def combinations(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-        """Some of an exact cross's rows at a time, with each parent's codes."""
+    def combinations(self, rows: np.ndarray, maps: list[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Batches of an exact cross's rows, with their codes [rows, parents] looked up in the `maps`."""
         shape = [parent.size - 1 for parent in self.parents]
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            yield some, [1 + codes for codes in np.unravel_index(some - 1, shape)]
+        for start in range(0, len(rows), _ROWS_PER_BATCH):
+            batch = rows[start : start + _ROWS_PER_BATCH]
+            by_parent = zip(maps, np.unravel_index(batch - 1, shape), strict=True)
+            yield batch, np.stack([new_codes[1 + places] for new_codes, places in by_parent], 1)
 
 
 def _inverse(origins: np.ndarray, earlier_size: int) -> np.ndarray:

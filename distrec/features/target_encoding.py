@@ -1,4 +1,8 @@
-"""Target encoding: the smoothed mean label and the count of a user's or an item's training rows."""
+"""Target encoding: the smoothed mean label and the count of a user's or an item's training rows.
+
+Training rows fall into folds, and a row is encoded from the other folds alone. So no row sees its own label,
+and the model learns how far an encoding can be trusted. Held-out and scored rows see all folds.
+"""
 
 from dataclasses import dataclass
 

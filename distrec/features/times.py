@@ -1,4 +1,4 @@
-"""One scale for times: seconds since 1970, from ISO text and from numbers in any usual unit."""
+"""Times as seconds since 1970, from ISO text or numbers in any usual unit, and the unit of a column."""
 
 from contextlib import suppress
 from functools import cache
@@ -14,14 +14,13 @@ from distrec.errors import InputError
 EARLIEST, LATEST = 315_532_800, 4_102_444_800
 FIRST_DAY, LAST_DAY = 19000101, 20991231
 _PER_SECOND = (1e3, 1e6, 1e9)
-
-ISO_TIME = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
-_ZONE = r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
-
-_ALL_UNITS = np.array([1, 1e3, 1e6, 1e9])
+_ALL_UNITS = np.array([1, *_PER_SECOND])
 _YEAR = 365 * 86_400
 # Numbers up to this size, such as 0 and -1, stand for "never" in a column of times.
 _MARKERS = 1000
+
+ISO_TIME = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
+_ZONE = r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
 
 
 class Scaled(NamedTuple):
@@ -46,8 +45,8 @@ def in_seconds(numbers: np.ndarray) -> Scaled:
     seconds, finer = numbers.copy(), np.zeros(len(numbers), bool)
     for unit in _PER_SECOND:
         if not high < EARLIEST * unit:
-            own = (numbers >= EARLIEST * unit) & (numbers < LATEST * unit)
-            seconds[own], finer = _divided(numbers[own], unit), finer | own
+            matching = (numbers >= EARLIEST * unit) & (numbers < LATEST * unit)
+            seconds[matching], finer = _divided(numbers[matching], unit), finer | matching
     others = (seconds > 0) & ((seconds < EARLIEST) | (seconds >= LATEST))
     # A count passes through numbers such as 20270131 too, so they are days only where none is beside them.
     spelt, (days, midnights) = numbers[others], _calendar()
@@ -72,19 +71,6 @@ def iso_timestamps(text: pa.Array) -> pa.Array | None:
     zoned = pc.match_substring_regex(text, _ZONE)
     with_zone = pc.if_else(zoned, text, None).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us"))
     return pc.coalesce(with_zone, pc.if_else(zoned, None, text).cast(pa.timestamp("us")))
-
-
-def _divided(numbers: np.ndarray, unit: float) -> np.ndarray:
-    """Nanoseconds are rounded as timestamps are, so that equal times stay equal."""
-    return np.round(numbers / 1e3) / 1e6 if unit > 1e6 else numbers / unit
-
-
-@cache
-def _calendar() -> tuple[np.ndarray, np.ndarray]:
-    """Each day as a number such as 20270131, and the second at which it starts."""
-    days = pa.array(np.arange(np.datetime64("1900-01-01"), np.datetime64("2100-01-01")))
-    spelt = pc.year(days).to_numpy() * 10_000 + pc.month(days).to_numpy() * 100 + pc.day(days).to_numpy()
-    return spelt.astype(float), days.cast(pa.int32()).to_numpy() * 86_400.0
 
 
 def time_unit(numbers: np.ndarray) -> tuple[float, float]:
@@ -125,11 +111,17 @@ def in_unit(numbers: np.ndarray, per_second: float, earliest: float) -> np.ndarr
     return numbers
 
 
-def refuse_times_for_days(numbers: np.ndarray) -> None:
-    """For a column that training saw as days such as 20270131, whose order times do not share."""
-    given = numbers[np.isfinite(numbers)]
-    if time_unit(given)[0]:
-        raise InputError("held days such as 20270131 in training, and now holds times. Write it as it was.")
+def _divided(numbers: np.ndarray, unit: float) -> np.ndarray:
+    """Nanoseconds are rounded as timestamps are, so that equal times stay equal."""
+    return np.round(numbers / 1e3) / 1e6 if unit > 1e6 else numbers / unit
+
+
+@cache
+def _calendar() -> tuple[np.ndarray, np.ndarray]:
+    """Each day as a number such as 20270131, and the second at which it starts."""
+    days = pa.array(np.arange(np.datetime64("1900-01-01"), np.datetime64("2100-01-01")))
+    spelt = pc.year(days).to_numpy() * 10_000 + pc.month(days).to_numpy() * 100 + pc.day(days).to_numpy()
+    return spelt.astype(float), days.cast(pa.int32()).to_numpy() * 86_400.0
 
 
 def _units(numbers: np.ndarray) -> np.ndarray:

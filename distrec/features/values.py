@@ -31,8 +31,8 @@ Values: TypeAlias = np.ndarray | pa.LargeListArray
 # In a request of this size, calls cost more than values do, so columns are read together.
 FEW_ROWS = 2048
 _NUMBERS = (pa.bool_(), pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64())
-_ALWAYS_RIGHT = {(kind, it.id) for kind in ("category", "number") for it in _NUMBERS}
-_ALWAYS_RIGHT |= {("category", it.id) for it in (pa.string(), pa.large_string())}
+_ALWAYS_RIGHT = {(kind, dtype.id) for kind in ("category", "number") for dtype in _NUMBERS}
+_ALWAYS_RIGHT |= {("category", dtype.id) for dtype in (pa.string(), pa.large_string())}
 
 
 def feature_values(name: str, feature: Feature, column: Column) -> Values:
@@ -51,17 +51,6 @@ def feature_values(name: str, feature: Feature, column: Column) -> Values:
                 return as_words(column, feature.normalize)
             case "vector":
                 return as_vectors(column, feature.separator)
-
-
-def _unpadded(keys: np.ndarray) -> np.ndarray:
-    """The folder hour=07 and a stored 7 are one hour."""
-    digits = _padded_digits().find(keys)
-    return np.where(digits < 0, keys, digits)
-
-
-@cache
-def _padded_digits() -> KeyIndex:
-    return KeyIndex(text_keys(pa.array([f"0{digit}" for digit in range(10)])))
 
 
 def id_keys(name: str, column: Column) -> np.ndarray:
@@ -96,17 +85,16 @@ def build_side_table(
     entity: Entity, names: list[str], batches: Iterable[tuple[str, pa.Table]]
 ) -> tuple[SideTable, list[Column]]:
     """A side table with the named features, from batches and their files; and its IDs as they came."""
-    parts, raw_ids = [], []
+    features, parts, raw_ids = entity.features, [], []
     for path, rows in batches:
         with naming(f"{path}:"):
             keys = id_keys(entity.id, rows[entity.id])
             columns, absent = _columns(rows, names), pa.nulls(rows.num_rows)
-            part = {it: feature_values(it, entity.features[it], columns.get(it, absent)) for it in names}
+            part = {name: feature_values(name, features[name], columns.get(name, absent)) for name in names}
         parts.append(pa.table({entity.id: keys, **part}).filter(keys != MISSING))
         raw_ids.append((path, plain_values(rows[entity.id]).filter(keys != MISSING)))
     side = SideTable(pa.concat_tables(parts).combine_chunks())
-    conflict = _first_conflict(side)
-    if conflict is not None:
+    if (conflict := _first_conflict(side)) is not None:
         for path, ids in raw_ids:
             if conflict < len(ids):
                 raise InputError(
@@ -114,6 +102,41 @@ def build_side_table(
                 )
             conflict -= len(ids)
     return side, [ids for _, ids in raw_ids]
+
+
+def read_values(
+    config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table, only: Iterable[str] | None = None
+) -> dict[str, Values]:
+    """The IDs and features of the rows. A column of the rows wins over the side table's."""
+    wanted = config.features if only is None else set(only)
+    features = {name: feature for name, feature in config.features.items() if name in wanted}
+    ids = config.id_fields
+    columns, values = _columns(rows, [*ids.values(), *features]), {}
+    for side, entity in config.entities.items():
+        keys = values[ids[side]] = id_keys(ids[side], columns.get(ids[side], pa.nulls(rows.num_rows)))
+        if side in side_tables and any(name in features and name not in columns for name in entity.features):
+            joined = side_tables[side].rows_of(keys)
+            columns = dict(zip(joined.column_names, joined.columns, strict=True)) | columns
+    absent = pa.nulls(rows.num_rows)
+    for names in _alike(features, columns) if rows.num_rows <= FEW_ROWS else ():
+        first, chunks = names[0], [chunk for name in names for chunk in columns[name].chunks]
+        together = feature_values(first, features[first], pa.chunked_array(chunks, columns[first].type))
+        values.update(zip(names, together.reshape(len(names), -1), strict=True))
+    for name, feature in features.items():
+        if name not in values:
+            values[name] = feature_values(name, feature, columns.get(name, absent))
+    return {name: values[name] for name in (*ids.values(), *features)}
+
+
+def _unpadded(keys: np.ndarray) -> np.ndarray:
+    """The folder hour=07 and a stored 7 are one hour."""
+    digits = _padded_digits().find(keys)
+    return np.where(digits < 0, keys, digits)
+
+
+@cache
+def _padded_digits() -> KeyIndex:
+    return KeyIndex(text_keys(pa.array([f"0{digit}" for digit in range(10)])))
 
 
 def _first_conflict(side: SideTable) -> int | None:
@@ -128,37 +151,6 @@ def _first_conflict(side: SideTable) -> int | None:
     return None
 
 
-def read_values(
-    config: Config, side_tables: Mapping[str, SideTable], rows: pa.Table, only: Iterable[str] | None = None
-) -> dict[str, Values]:
-    """The IDs and features of the rows. A column of the rows wins over the side table's."""
-    wanted = config.features if only is None else set(only)
-    features = {name: it for name, it in config.features.items() if name in wanted}
-    ids = config.id_fields
-    columns, values = _columns(rows, [*ids.values(), *features]), {}
-    for side, entity in config.entities.items():
-        keys = values[ids[side]] = id_keys(ids[side], columns.get(ids[side], pa.nulls(rows.num_rows)))
-        if side in side_tables and any(name in features and name not in columns for name in entity.features):
-            joined = side_tables[side].rows_of(keys)
-            columns = dict(zip(joined.column_names, joined.columns, strict=True)) | columns
-    absent = pa.nulls(rows.num_rows)
-    for names in _alike(features, columns) if rows.num_rows <= FEW_ROWS else ():
-        together = pa.chunked_array(
-            [chunk for name in names for chunk in columns[name].chunks], columns[names[0]].type
-        )
-        values.update(
-            zip(
-                names,
-                feature_values(names[0], features[names[0]], together).reshape(len(names), -1),
-                strict=True,
-            )
-        )
-    for name, feature in features.items():
-        if name not in values:
-            values[name] = feature_values(name, feature, columns.get(name, absent))
-    return {name: values[name] for name in (*ids.values(), *features)}
-
-
 def _alike(features: dict[str, Feature], columns: dict[str, Column]) -> Iterable[list[str]]:
     """Columns that can be read as one. Each is of a kind and type in which no value is wrong."""
     groups = defaultdict(list)
@@ -170,10 +162,10 @@ def _alike(features: dict[str, Feature], columns: dict[str, Column]) -> Iterable
 
 def _columns(rows: pa.Table, names: Iterable[str]) -> dict[str, Column]:
     """The rows' columns by name. Each of `names` must be there once at most."""
-    own = rows.schema.names
-    columns = dict(zip(own, rows.columns, strict=True))
-    for name in names if len(columns) < len(own) else ():
-        if own.count(name) > 1:
+    header = rows.schema.names
+    columns = dict(zip(header, rows.columns, strict=True))
+    for name in names if len(columns) < len(header) else ():
+        if header.count(name) > 1:
             raise InputError(f"Two columns are named {name!r}. Rename or drop one.")
     return columns
 

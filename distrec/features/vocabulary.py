@@ -79,7 +79,7 @@ class Counts:
         self._append(other._parts)
 
     def vocabulary(self) -> tuple[Vocabulary, np.ndarray]:
-        """And the count of each of its keys."""
+        """The vocabulary, and the count of each of its keys."""
         keys, counts = self.totals()
         kept = int((counts >= self.min_count).sum())
         shared = int(kept < len(keys))
@@ -89,9 +89,8 @@ class Counts:
         order = np.argsort(-counts, kind="stable")
         # Tables are sharded by ranges of rows, so frequent keys are spread rather than put first.
         order[:kept] = order[np.argsort(random_bits(keys[order[:kept]], "spread"))]
-        return Vocabulary(keys[order], kept, shared, self._complete), counts.clip(max=2**32 - 1).astype(
-            np.uint32
-        )[order]
+        counts = counts.clip(max=2**32 - 1).astype(np.uint32)
+        return Vocabulary(keys[order], kept, shared, self._complete), counts[order]
 
     def _append(self, parts: list[tuple[np.ndarray, np.ndarray]]) -> None:
         self._parts += parts

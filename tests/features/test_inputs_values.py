@@ -189,7 +189,7 @@ def test_spark_vectors_are_vectors():
         ("number", pa.array(["01/02/2027"]), "ISO times such as.*01/02/2027"),
     ],
 )
-def test_what_cannot_be_read_is_named_with_its_cure(kind, column, message):
+def test_what_cannot_be_read_is_named_with_its_hint(kind, column, message):
     with pytest.raises(InputError, match=f"column 'f'.*{message}"):
         feature_values("f", Feature(kind=kind), column)
 

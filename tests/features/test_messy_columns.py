@@ -74,7 +74,7 @@ WORDS, NESTED = ["view", "buy"] * 60, [[[1, 2], [3]]] * 120
 
 
 @pytest.mark.parametrize(
-    ("columns", "features", "message", "cured"),
+    ("columns", "features", "message", "fixed"),
     [
         ({"y": WORDS}, None, "'y' .* 'view' and 'buy'. A click label is 0 or 1", {"y": [0, 1] * 60}),
         ({"y": [[0], [1]] * 60}, None, "'y' holds list.* A click label is 0 or 1", {"y": [0, 1] * 60}),
@@ -100,9 +100,9 @@ WORDS, NESTED = ["view", "buy"] * 60, [[[1, 2], [3]]] * 120
         ),
     ],
 )
-def test_a_column_that_cannot_be_read_is_named_with_a_cure_that_works(
-    tmp_path, columns, features, message, cured
+def test_a_column_that_cannot_be_read_is_named_with_a_hint_that_works(
+    tmp_path, columns, features, message, fixed
 ):
     with pytest.raises(InputError, match=message):
         train(tmp_path, frame(**columns), features)
-    assert train(tmp_path, frame(**cured), features)["train"]["rows"]
+    assert train(tmp_path, frame(**fixed), features)["train"]["rows"]

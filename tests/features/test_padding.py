@@ -22,16 +22,16 @@ def padded(lists, filler=0, length=30, at_start=False):
     return [fill + it if at_start else it + fill for it, fill in zip(lists, fills, strict=True)]
 
 
-def fillers_of(lists, pieces=1):
+def fillers_of(lists, chunks=1):
     sample = ListSample()
-    for numbers in np.array_split(np.arange(len(lists)), pieces):
+    for numbers in np.array_split(np.arange(len(lists)), chunks):
         own = ListSample()
         own.add(as_lists(pa.array(lists), None).take(numbers), random_bits(numbers))
         sample.merge(own)
     return sample.fillers()
 
 
-@pytest.mark.parametrize("pieces", [1, 9])
+@pytest.mark.parametrize("chunks", [1, 9])
 @pytest.mark.parametrize(
     ("lists", "fillers"),
     [
@@ -47,8 +47,8 @@ def fillers_of(lists, pieces=1):
         (padded(histories(100)) + histories(2000, shortest=30, longest=30), [0]),
     ],
 )
-def test_a_filler_is_found_however_the_rows_are_divided(lists, fillers, pieces):
-    assert fillers_of(lists, pieces) == fillers
+def test_a_filler_is_found_however_the_rows_are_divided(lists, fillers, chunks):
+    assert fillers_of(lists, chunks) == fillers
 
 
 def test_a_member_that_is_popular_or_repeated_is_no_filler():

@@ -24,16 +24,16 @@ CONFIGS = {
 }
 
 
-def check_column(name, values, pieces=1):
+def check_column(name, values, chunks=1):
     faults = TargetErrors()
-    for numbers in np.array_split(np.arange(len(values)), pieces):
+    for numbers in np.array_split(np.arange(len(values)), chunks):
         own = TargetErrors()
         own.check_targets(CONFIGS[name], pa.table({name: values[numbers], "click": numbers % 2}), numbers)
         faults.merge(own)
     faults.raise_any("place {}".format)
 
 
-@pytest.mark.parametrize("pieces", [1, 7])
+@pytest.mark.parametrize("chunks", [1, 7])
 @pytest.mark.parametrize(
     ("name", "count", "wild"),
     [
@@ -48,11 +48,11 @@ def check_column(name, values, pieces=1):
         ("count", 20_000, [1e30]),
     ],
 )
-def test_a_few_wild_values_are_named_with_their_place(name, count, wild, pieces):
+def test_a_few_wild_values_are_named_with_their_place(name, count, wild, chunks):
     values = np.random.default_rng(0).lognormal(3, 1, count)
     values[np.linspace(4, count - 1, len(wild)).astype(int)] = wild
     with pytest.raises(InputError, match=f"'{name}' is .* in place 4\\b") as caught:
-        check_column(name, values, pieces)
+        check_column(name, values, chunks)
     assert (f"in {len(wild) - 1} more" in str(caught.value)) == (len(wild) > 1)
 
 
@@ -99,9 +99,9 @@ def test_a_wild_label_stops_train_and_check_unless_it_has_no_weight(tmp_path):
     assert distrec.train(settings, "data.weight=w", quiet=True)["test"]["as_is"]["rmse"] < 1
 
 
-def standardiser_of(vectors, pieces=1):
+def standardiser_of(vectors, chunks=1):
     moments = Moments()
-    for some in np.array_split(vectors, pieces):
+    for some in np.array_split(vectors, chunks):
         own = Moments()
         own.add(as_vectors(pa.array(list(some)), None))
         moments.merge(own)
@@ -109,14 +109,14 @@ def standardiser_of(vectors, pieces=1):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("pieces", [1, 5])
+@pytest.mark.parametrize("chunks", [1, 5])
 @pytest.mark.parametrize("wild", [[3e38], [1e6], [-1e6, 1e4, 3e38, 1e6]])
-def test_a_few_wild_vectors_leave_the_others_scale_alone(wild, pieces):
+def test_a_few_wild_vectors_leave_the_others_scale_alone(wild, chunks):
     random = np.random.default_rng(0)
     clean = random.normal([0, 5, 0, 0], [1, 0.1, 1e-4, 1], (2000, 4))
     clean[:, 3] *= random.random(2000) < 0.05
     messy = np.concatenate([np.repeat(wild, 4).reshape(-1, 4), clean])
-    expected, found = standardiser_of(clean), standardiser_of(messy, pieces)
+    expected, found = standardiser_of(clean), standardiser_of(messy, chunks)
     assert found.factors == pytest.approx(expected.factors, rel=1e-5)
     assert found.means == pytest.approx(expected.means, rel=1e-5)
     assert np.abs(found.codes(as_vectors(pa.array(list(messy)), None))[:, 1:].view(np.float32)).max() <= 5
