@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,13 @@ import pyarrow.parquet as pq
 from distrec import storage
 from distrec.config import Config
 from distrec.features.columns import naming
-from distrec.parallel import map_in_threads
+from distrec.parallel import Result, map_in_threads
 from distrec.readers.files import File, reading_file
 from distrec.readers.parquet import VirtualColumns, open_parquet, open_row_groups, row_groups_of
 from distrec.readers.text import read_text
 from distrec.readers.text_cells import with_plain_numbers
 
 BATCH_ROWS, ROWS_BUFFERED = 1 << 15, 1 << 18
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -43,9 +41,9 @@ def read_file(
 ) -> Iterator[pa.Table]:
     """The file's rows, with those of the columns that it has. `row_groups` must be consecutive."""
     wanted = dict.fromkeys(columns)
-    own = [name for name in wanted if file.holds(name)]
-    given = {name: value for name, value in file.partitions.items() if name in wanted and name not in own}
-    for batch in _confirmed(file, _batches(file, own, config, row_groups)):
+    held = [name for name in wanted if file.holds(name)]
+    given = {name: value for name, value in file.partitions.items() if name in wanted and name not in held}
+    for batch in _confirmed(file, _batches(file, held, config, row_groups)):
         rows = pa.Table.from_batches([batch])
         for name, value in given.items():
             rows = rows.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
@@ -53,76 +51,22 @@ def read_file(
             yield rows
 
 
-def _confirmed(file: File, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """No batch is passed on unless the file is still the one that was listed."""
-    # S3 refuses to go on with another version of an open text file, and remote Parquet confirms each fetch.
-    local, count = storage.is_local(file.path), 0
-    confirms_itself = bool(file.parquet and not storage.is_local(file.parquet))
-    with reading_file(file):
-        for count, batch in enumerate(batches, 1):
-            if not confirms_itself and (local or count == 1):
-                file.confirm_unchanged()
-            yield batch
-        if local or not count:
-            file.confirm_unchanged()
-
-
-def _batches(file: File, columns: list[str], config: Config, row_groups: list[int] | None) -> Iterator[Any]:
-    size, stored = batch_rows(config), file.virtual.sources(columns)
-    if file.parquet is None:
-        assert file.header
-        # Where there is no label or time to give, a row of empty cells is one to score.
-        skip_blank = any(name and file.holds(name) for name in (config.data.label, config.data.time))
-        for batch in read_text(file.path, file.header, stored, skip_blank):
-            with naming(f"{file.path}:"):
-                batch = with_plain_numbers(
-                    file.virtual.columns(batch, columns, 0), config, file.header.dialect
-                )
-            yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
-    else:
-        row = sum(file.row_groups[: row_groups[0]]) if row_groups else 0
-        for parquet, some in _slices(file, row_groups or range(len(file.row_groups)), stored):
-            for batch in parquet.iter_batches(size, some, stored, use_threads=False):
-                yield file.virtual.columns(batch, columns, row)
-                row += batch.num_rows
-
-
-def _slices(file: File, row_groups: Iterable[int], columns: list[str]) -> Iterator[tuple[Any, list[int]]]:
-    """Arrow keeps the bytes of all the row groups that it was asked for, so it is asked for a few at once."""
-    path, starts = file.parquet, np.cumsum((0, *file.row_groups))
-    assert path
-    slices = (list(some) for _, some in groupby(row_groups, key=lambda index: starts[index] // ROWS_BUFFERED))
-    if storage.is_local(path):
-        with open_parquet(path) as parquet:
-            yield from ((parquet, some) for some in slices)
-        return
-
-    def fetch(some: list[int]) -> tuple[Any, list[int]]:
-        parquet = open_row_groups(path, some, columns, file.size if path == file.path else 0, file.version)
-        file.confirm_unchanged()
-        return parquet, some
-
-    yield from map_in_threads(fetch, slices, threads=1)  # The next is fetched while this one is used.
+def read_files(config: Config, files: list[File], columns: list[str]) -> Iterator[pa.Table]:
+    return (rows for file in files for rows in read_file(file, columns, config))
 
 
 def stage_text(config: Config, columns: list[str], file_and_copy: tuple[File, str]) -> File:
     """Copy a text file to Parquet, so that it is parsed once and many tasks can share it."""
     file, copy = file_and_copy
-    own = [name for name in dict.fromkeys(columns) if file.holds(name)]
+    held = [name for name in dict.fromkeys(columns) if file.holds(name)]
     with storage.open_file(copy, "wb") as target:
-        schema = pa.schema([(name, pa.string()) for name in own])
+        schema = pa.schema([(name, pa.string()) for name in held])
         with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
-            for rows in joined(read_file(file, own, config), BATCH_ROWS):
+            for rows in joined(read_file(file, held, config), BATCH_ROWS):
                 writer.write_table(rows)
-    columns_now = tuple(dict.fromkeys([*file.columns, *own]))
+    file = replace(file, columns=tuple(dict.fromkeys([*file.columns, *held])), virtual=VirtualColumns())
     with open_parquet(copy) as parquet:
-        return replace(
-            file,
-            columns=columns_now,
-            parquet=copy,
-            row_groups=row_groups_of(parquet),
-            virtual=VirtualColumns(),
-        )
+        return replace(file, parquet=copy, row_groups=row_groups_of(parquet))
 
 
 def cut_into_chunks(files: list[File], rows_each: int) -> list[Chunk]:
@@ -164,5 +108,52 @@ def joined(tables: Iterable[pa.Table], rows_each: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
-def read_files(config: Config, files: list[File], columns: list[str]) -> Iterator[pa.Table]:
-    return (rows for file in files for rows in read_file(file, columns, config))
+def _confirmed(file: File, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """No batch is passed on unless the file is still the one that was listed."""
+    # S3 refuses to go on with another version of an open text file, and remote Parquet confirms each fetch.
+    local, count = storage.is_local(file.path), 0
+    confirms_itself = bool(file.parquet and not storage.is_local(file.parquet))
+    with reading_file(file):
+        for count, batch in enumerate(batches, 1):
+            if not confirms_itself and (local or count == 1):
+                file.confirm_unchanged()
+            yield batch
+        if local or not count:
+            file.confirm_unchanged()
+
+
+def _batches(file: File, columns: list[str], config: Config, row_groups: list[int] | None) -> Iterator[Any]:
+    size, stored = batch_rows(config), file.virtual.sources(columns)
+    if file.parquet is None:
+        assert file.header
+        # Where there is no label or time to give, a row of empty cells is one to score.
+        skip_blank = any(name and file.holds(name) for name in (config.data.label, config.data.time))
+        for batch in read_text(file.path, file.header, stored, skip_blank):
+            with naming(f"{file.path}:"):
+                batch = file.virtual.columns(batch, columns, 0)
+                batch = with_plain_numbers(batch, config, file.header.dialect)
+            yield from (batch[start:][:size] for start in range(0, batch.num_rows, size))
+    else:
+        row = sum(file.row_groups[: row_groups[0]]) if row_groups else 0
+        for parquet, groups in _slices(file, row_groups or range(len(file.row_groups)), stored):
+            for batch in parquet.iter_batches(size, groups, stored, use_threads=False):
+                yield file.virtual.columns(batch, columns, row)
+                row += batch.num_rows
+
+
+def _slices(file: File, row_groups: Iterable[int], columns: list[str]) -> Iterator[tuple[Any, list[int]]]:
+    """Arrow keeps the bytes of all the row groups that it was asked for, so it is asked for a few at once."""
+    path, starts = file.parquet, np.cumsum((0, *file.row_groups))
+    assert path
+    slices = (list(run) for _, run in groupby(row_groups, key=lambda index: starts[index] // ROWS_BUFFERED))
+    if storage.is_local(path):
+        with open_parquet(path) as parquet:
+            yield from ((parquet, groups) for groups in slices)
+        return
+
+    def fetch(groups: list[int]) -> tuple[Any, list[int]]:
+        parquet = open_row_groups(path, groups, columns, file.size if path == file.path else 0, file.version)
+        file.confirm_unchanged()
+        return parquet, groups
+
+    yield from map_in_threads(fetch, slices, threads=1)  # The next is fetched while this one is used.

@@ -25,19 +25,12 @@ from distrec.readers.walking import Info, info_of
 
 BYTES_SUMMED = 1 << 26
 """How much is read for checksums, over all the files that are found together."""
-
-
-def version_of(info: Info) -> str:
-    return f"{info['size']}:{info.get('ETag') or info.get('etag') or info.get('mtime')}"
-
-
-def stamp_of(info: Info) -> str:
-    return f"{version_of(info)}:{info.get('ino')}:{info.get('created')}"
+_READ_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, csv.Error, LookupError, OSError)
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A file's state when it was listed."""
+    """A file's state when it was listed, by which any node can tell that it has changed."""
 
     version: str
     stamp: str
@@ -51,7 +44,7 @@ class Snapshot:
     def take(cls, path: str, info: Info, most_bytes_summed: int) -> Self:
         small = storage.is_local(path) and info["size"] <= most_bytes_summed
         checksum = checksum_of(path) if small else None
-        return cls(version_of(info), stamp_of(info), socket.gethostname(), _access(info), checksum)
+        return cls(_version_of(info), _stamp_of(info), socket.gethostname(), _access(info), checksum)
 
     def confirm(self, path: str) -> None:
         try:
@@ -65,12 +58,12 @@ class Snapshot:
             ) from None
 
     def _differs(self, path: str, info: Info) -> bool:
-        if stamp_of(info) == self.stamp:
+        if _stamp_of(info) == self.stamp:
             return False
         if self.checksum is not None and info["type"] == "file":
-            return _checksum_at(path, stamp_of(info)) != self.checksum
-        if version_of(info) != self.version or not storage.is_local(path):
-            return version_of(info) != self.version
+            return _checksum_at(path, _stamp_of(info)) != self.checksum
+        if _version_of(info) != self.version or not storage.is_local(path):
+            return _version_of(info) != self.version
         # Another node may number the inodes of a shared disk differently.
         return socket.gethostname() == self.host and _access(info) == self.access
 
@@ -81,16 +74,6 @@ def checksum_of(path: str) -> int:
         while block := file.read(1 << 20):
             checksum = zlib.crc32(block, checksum)
     return checksum
-
-
-@lru_cache(maxsize=4096)
-def _checksum_at(path: str, stamp: str) -> int:
-    """The stamp is part of the cache's key."""
-    return checksum_of(path)
-
-
-def _access(info: Info) -> tuple[int | None, ...]:
-    return tuple(info.get(key) for key in ("mode", "uid", "gid", "nlink"))
 
 
 @dataclass(frozen=True)
@@ -137,15 +120,15 @@ def find_files(
 ) -> list[File]:
     """The files of some paths, folders or globs, in a fixed order."""
     dialect = data if isinstance(data, Dialect) else Dialect.of(data)
-    found: dict[str, Info] = {}
+    infos: dict[str, Info] = {}
     tables = tables or TableFinder()
     for path in paths:
         with reading(path):
-            found |= list_files(path, tables)
-    chosen = within(list(found), dates) if dates else list(found)
+            infos |= list_files(path, tables)
+    chosen = within(list(infos), dates) if dates else list(infos)
     share = BYTES_SUMMED // max(len(chosen), 1)
     with ThreadPoolExecutor(16) as threads:
-        files = list(threads.map(lambda path: _describe(path, found[path], dialect, share), chosen))
+        files = list(threads.map(lambda path: _describe(path, infos[path], dialect, share), chosen))
     # A file with no rows often has no columns either.
     filled = [file for file in files if any(file.row_groups) or (file.header and file.columns)]
     return _with_other_cases(filled) or files[:1]
@@ -157,7 +140,8 @@ def require_columns(files: list[File], names: Iterable[str], hint: str = "", eve
         lacking = [file for file in files if not file.has(name)]
         if lacking and (everywhere or len(lacking) == len(files)):
             file = lacking[0]
-            typed = [it for it in file.columns if it.partition(":")[0] == name]  # RecBole's user_id:token.
+            # RecBole adds a type to each name, as in user_id:token.
+            typed = [column for column in file.columns if column.partition(":")[0] == name]
             suggestion = f" Did you mean {typed[0]!r}?" if typed else did_you_mean(name, file.columns)
             if file.header and everywhere:  # A missing feature is no sign of a wrong header.
                 with reading(file.path):
@@ -173,14 +157,7 @@ def reading(path: str, dialect: Dialect | None = None) -> Iterator[None]:
     """Turn a failure to read a file into a message that names it."""
     try:
         yield
-    except (
-        pa.ArrowInvalid,
-        pa.ArrowNotImplementedError,
-        UnicodeError,
-        csv.Error,
-        LookupError,
-        OSError,
-    ) as error:
+    except _READ_ERRORS as error:
         cause = str(error).strip().partition("\n")[0][:300]
         if isinstance(error, OSError) and _is_refusal(error):
             raise Refused(f"Cannot read {path}: {cause}") from None
@@ -204,6 +181,24 @@ def reading_file(file: File) -> Iterator[None]:
         with suppress(OSError):
             file.confirm_unchanged()
         raise
+
+
+def _version_of(info: Info) -> str:
+    return f"{info['size']}:{info.get('ETag') or info.get('etag') or info.get('mtime')}"
+
+
+def _stamp_of(info: Info) -> str:
+    return f"{_version_of(info)}:{info.get('ino')}:{info.get('created')}"
+
+
+@lru_cache(maxsize=4096)
+def _checksum_at(path: str, stamp: str) -> int:
+    """The stamp is part of the cache's key."""
+    return checksum_of(path)
+
+
+def _access(info: Info) -> tuple[int | None, ...]:
+    return tuple(info.get(key) for key in ("mode", "uid", "gid", "nlink"))
 
 
 def _is_refusal(error: OSError) -> bool:
@@ -242,8 +237,8 @@ def _with_other_cases(files: list[File]) -> list[File]:
 
 
 def _answering_to(names: set[str], file: File) -> File:
-    own = next((name for name in names if name in file.columns and name not in file.virtual.ranges), None)
-    if own is None:
+    spelling = next(iter(names.intersection(file.columns).difference(file.virtual.ranges)), None)
+    if spelling is None:
         return file
-    paths = dict.fromkeys(sorted(names - {own}), file.virtual.paths.get(own, (own,)))
+    paths = dict.fromkeys(sorted(names - {spelling}), file.virtual.paths.get(spelling, (spelling,)))
     return replace(file, virtual=replace(file.virtual, paths=file.virtual.paths | paths))

@@ -13,7 +13,7 @@ from distrec.hashing import GOLDEN, scramble
 
 SKETCH_ROWS = 1 << 15
 _HIGHEST = 2**64 - 1
-# A sketch is judged only on this many shared rows, or on this many that chance would have left out.
+# Sketches are compared only on this many shared rows, or on this many that chance would have left out.
 _MIN_SHARED, _MIN_EXPECTED = 3, 20
 # Labels are the same within this share of a deviation. Copies' differ at most this share as often as others'.
 _ROUNDING, _DIFFERING_COPIES = 0.02, 1 / 3
@@ -52,7 +52,7 @@ class Sketch:
 
     @classmethod
     def of(cls, hashes: np.ndarray, labels: np.ndarray, total_rows: int) -> "Sketch":
-        """Of some among `total_rows` rows."""
+        """The sketch of a batch from among `total_rows` rows."""
         limit = min(_HIGHEST * SKETCH_ROWS // total_rows, _HIGHEST)
         labels = labels[kept := hashes <= limit]
         return cls.joined([cls(limit, hashes[kept], np.stack([np.ones(len(labels)), labels, labels**2]))])
@@ -100,9 +100,8 @@ class Sketch:
             first, second, counts = first[unchanged], second[unchanged], counts[unchanged]
             # New labels can be close to the earlier ones, or nearly all zero. Only copies are the same.
             rounding = _ROUNDING * self._variance**0.5 + 1e-9
-            differing, by_chance = (
-                np.count_nonzero(np.abs(first - paired) > rounding) for paired in (second, np.roll(second, 1))
-            )
+            differing = np.count_nonzero(np.abs(first - second) > rounding)
+            by_chance = np.count_nonzero(np.abs(first - np.roll(second, 1)) > rounding)
             if differing > _DIFFERING_COPIES * by_chance:
                 return False
         return bool(len(counts) and ((first - second) ** 2 * counts).mean() <= self._variance / 2 + 1e-12)
@@ -115,21 +114,19 @@ class Sketch:
     def _is_hit_too_often(self, other: "Sketch", shared: np.ndarray, tolerated: float) -> bool:
         # Good and Turing: a new row is like an earlier one as often as the earlier ones are like each other.
         chance = 1 - np.count_nonzero(self.counts == 1) / self.counts.sum()
-        found, size = (
-            other.counts[shared].sum() / other.counts.sum(),
-            min(len(self.hashes), len(other.hashes)),
-        )
+        hit_rate = other.counts[shared].sum() / other.counts.sum()
+        size = min(len(self.hashes), len(other.hashes))
         noise = 4 * (chance * (1 - chance) / size) ** 0.5 + 2 / size
-        return bool(chance < 0.5 and found > chance + tolerated * (1 - chance) + noise)
+        return bool(chance < 0.5 and hit_rate > chance + tolerated * (1 - chance) + noise)
 
     def _lies_within(self, other: "Sketch") -> bool:
         """Where most rows are like others, a copy still shows: it never has fewer of any of them."""
         both = Sketch.joined([self, other])
-        own = np.zeros(len(both.hashes))
-        own[np.searchsorted(both.hashes, self.hashes)] = self.counts
+        counts = np.zeros(len(both.hashes))
+        counts[np.searchsorted(both.hashes, self.hashes)] = self.counts
         others_share = other.counts.sum() / both.counts.sum()
         expected = bdtr((both.counts - 1) // 2, both.counts.astype(np.int64), others_share).sum()
-        fewer = np.count_nonzero(2 * own > both.counts)
+        fewer = np.count_nonzero(2 * counts > both.counts)
         return bool(expected >= _MIN_EXPECTED and fewer < min(expected, len(self.hashes)) / 20)
 
 

@@ -31,7 +31,7 @@ from distrec.readers.table_formats import TableFinder
 from distrec.readers.walking import Info, Selection, info_of, real_path
 
 _UUID_OR_NUMBER = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){4}[0-9a-f]{8}|([0-9]+)")
-
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _DAY = re.compile(r"((?:19|20)\d\d)(?:[-_/](\d\d?)[-_/](\d\d?)(?!\d)|(\d\d)(\d\d))")
 
 _NEVER_ROWS = (
@@ -59,62 +59,25 @@ def list_files(path: str, tables: TableFinder | None = None) -> dict[str, Info]:
     selection = Selection(path) if exists else Selection.of_glob(path)
     seen = selection.walk() if exists or (selection.steps and storage.is_folder(selection.base)) else {}
     tables.remember(selection.base, seen)
-    taken, runs = {file: info for file, info in seen.items() if selection.takes(file)}, runs_among(seen)
-    files = {
-        file: info
-        for file, info in taken.items()
-        if info["type"] != "directory" and info["size"] and not is_of_a_run(file, runs)
-    }
+    taken, runs = {file: info for file, info in seen.items() if selection.takes(file)}, _runs_among(seen)
+    files = {file: info for file, info in taken.items() if info["type"] != "directory" and info["size"]}
+    files = {file: info for file, info in files.items() if not _is_of_a_run(file, runs)}
     files = _committed(files, selection, tables)
-    data = {file: files[file] for file in sorted(files, key=natural_order) if not is_note(file)}
+    data = {file: files[file] for file in sorted(files, key=natural_order) if not _is_note(file)}
     if not data:
-        found = exists or taken
-        raise InputError(f"{path} {'holds no Parquet, CSV or TSV files' if found else 'does not exist'}.")
+        problem = "holds no Parquet, CSV or TSV files" if exists or taken else "does not exist"
+        raise InputError(f"{path} {problem}.")
     return data
 
 
 def natural_order(path: str) -> tuple[str, str]:
     """A key by which part-2 comes before part-10."""
-    return _UUID_OR_NUMBER.sub(lambda found: found[0].zfill(24), path), path
-
-
-def _committed(files: dict[str, Info], selection: Selection, tables: TableFinder) -> dict[str, Info]:
-    """Of the files in a Delta table, those of its latest version, none of which may be missing."""
-    kept, real_paths, met = {}, set(), set()
-    for path, info in files.items():
-        real = real_path(path)
-        table = tables.table_of(real.rpartition("/")[0])
-        if table is None or is_text(path):
-            kept[path] = info
-            continue
-        met.add(table)
-        if real in table.partitions:
-            table.require_whole(real)
-            kept[path] = info | {"partitions": table.partitions[real]}
-            real_paths.add(real)
-    real_selection = replace(selection, base=real_path(selection.base))
-    for table in met:  # A commit may have come since the folder was listed.
-        for real in sorted(filter(real_selection.takes, table.partitions.keys() - real_paths)):
-            if not storage.is_file(real):
-                raise InputError(f"The Delta table {table.root} lists {real}, which is not there. Repair it.")
-            table.require_whole(real)
-            path = selection.base + real.removeprefix(real_selection.base)
-            kept[path] = info_of(path) | {"partitions": table.partitions[real]}
-    if met and not kept:
-        path = "/".join([selection.base, *selection.steps])
-        raise InputError(
-            f"{path} is not in its Delta table's latest version. Give the table's folder or, if these rows "
-            "are not the table's, move them out of it."
-        )
-    return kept
+    return _UUID_OR_NUMBER.sub(lambda match: match[0].zfill(24), path), path
 
 
 def partitions_of(path: str) -> dict[str, str | None]:
-    return {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, equals, value in (folder.partition("=") for folder in path.split("/")[:-1])
-        if equals
-    }
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def within(paths: list[str], dates: str) -> list[str]:
@@ -130,18 +93,49 @@ def within(paths: list[str], dates: str) -> list[str]:
     return chosen
 
 
+def _committed(files: dict[str, Info], selection: Selection, tables: TableFinder) -> dict[str, Info]:
+    """Of the files in a Delta table, those of its latest version, none of which may be missing."""
+    kept, real_paths, delta_tables = {}, set(), set()
+    for path, info in files.items():
+        real = real_path(path)
+        table = tables.table_of(real.rpartition("/")[0])
+        if table is None or is_text(path):
+            kept[path] = info
+            continue
+        delta_tables.add(table)
+        if real in table.partitions:
+            table.require_whole(real)
+            kept[path] = info | {"partitions": table.partitions[real]}
+            real_paths.add(real)
+    real_selection = replace(selection, base=real_path(selection.base))
+    for table in delta_tables:  # A commit may have come since the folder was listed.
+        for real in sorted(filter(real_selection.takes, table.partitions.keys() - real_paths)):
+            if not storage.is_file(real):
+                raise InputError(f"The Delta table {table.root} lists {real}, which is not there. Repair it.")
+            table.require_whole(real)
+            path = selection.base + real.removeprefix(real_selection.base)
+            kept[path] = info_of(path) | {"partitions": table.partitions[real]}
+    if delta_tables and not kept:
+        path = "/".join([selection.base, *selection.steps])
+        raise InputError(
+            f"{path} is not in its Delta table's latest version. Give the table's folder or, if these rows "
+            "are not the table's, move them out of it."
+        )
+    return kept
+
+
 def _day_of(path: str) -> str:
     """From the innermost folder with a date for its value, or else from year=, month= and day=."""
     values = {key.lower(): value or "" for key, value in partitions_of(path).items()}
     spelt = "-".join(values.get(key, "") for key in ("year", "month", "day"))
     for value in (spelt, *reversed(values.values())):
-        if found := _DAY.match(value):
+        if match := _DAY.match(value):
             with suppress(ValueError):
-                return str(datetime.date(*map(int, filter(None, found.groups()))))
+                return str(datetime.date(*map(int, filter(None, match.groups()))))
     raise InputError(f"data.dates needs folders such as dt=2027-01-01/, and {path} is in none.")
 
 
-def is_note(path: str) -> bool:
+def _is_note(path: str) -> bool:
     """A name that data may have too, such as clicks.log or license_plates.txt, is not enough."""
     name = path.rpartition("/")[2].lower()
     if name.endswith(_NEVER_ROWS) or any(fnmatch(name, pattern) for pattern in _LEFT_BY_TOOLS):
@@ -155,16 +149,16 @@ def is_note(path: str) -> bool:
     return not (PARQUET_START.match(start) or _holds_json_rows(start) or _holds_a_header(start))
 
 
-def runs_among(paths: Iterable[str]) -> tuple[str, ...]:
+def _runs_among(paths: Iterable[str]) -> tuple[str, ...]:
     """The folders that are distrec's runs, each with a slash at its end. Other tools write a run.json too."""
-    records = (path for path in paths if path.endswith(f"/{IN_RUN.record}"))
-    return tuple(path.removesuffix(IN_RUN.record) for path in records if _is_own_record(path))
+    run_files = (path for path in paths if path.endswith(f"/{IN_RUN.record}"))
+    return tuple(path.removesuffix(IN_RUN.record) for path in run_files if _is_distrec_json(path))
 
 
-def is_of_a_run(path: str, runs: tuple[str, ...]) -> bool:
+def _is_of_a_run(path: str, runs: tuple[str, ...]) -> bool:
     """What distrec wrote there. A run's folder may hold data too."""
     inside = [path.removeprefix(run).partition("/")[0] for run in runs if path.startswith(run)]
-    return bool(inside) and (not _RUN_ENTRIES.isdisjoint(inside) or _is_own_parquet(path))
+    return bool(inside) and (not _RUN_ENTRIES.isdisjoint(inside) or _is_distrec_parquet(path))
 
 
 def _start_of(path: str) -> bytes:
@@ -172,7 +166,7 @@ def _start_of(path: str) -> bytes:
 
 
 def _holds_json_rows(start: bytes) -> bool:
-    """JSON lines, a list of records, or pandas' columns. A schema's records each have a name and a type."""
+    """JSON lines, a list of objects, or pandas' columns. A schema's objects each have a name and a type."""
     if re.match(rb'(\xef\xbb\xbf)?\s*({[^\n]*}\s*\n\s*{|{\s*"[^"]*":\s*{\s*"\d+":)', start):
         return True
     first_key = re.match(rb'(?:\xef\xbb\xbf)?\s*\[\s*{\s*("[^"]*":)', start)
@@ -190,14 +184,14 @@ def _holds_a_header(start: bytes) -> bool:
     return False
 
 
-def _is_own_record(path: str) -> bool:
+def _is_distrec_json(path: str) -> bool:
     with suppress(ValueError, IsADirectoryError, FileNotFoundError):
-        record = storage.read_json(path)
-        return isinstance(record, dict) and record.get("written_by") == "distrec"
+        content = storage.read_json(path)
+        return isinstance(content, dict) and content.get("written_by") == "distrec"
     return False
 
 
-def _is_own_parquet(path: str) -> bool:
+def _is_distrec_parquet(path: str) -> bool:
     """Scores, which are often written into the folder of their run."""
     with suppress(pa.ArrowInvalid, OSError), storage.open_file(path) as file:
         return (pq.read_schema(file).metadata or {}).get(b"written_by") == b"distrec"

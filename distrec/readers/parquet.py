@@ -1,4 +1,4 @@
-"""Opening and writing Parquet files. Of a remote one, only the footer and the wanted chunks are fetched."""
+"""Parquet files and their virtual columns. Of a remote file, only the footer and wanted bytes are read."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -29,7 +29,7 @@ def open_row_groups(
     size, footer = read_footer(path, size, version)
     if storage.is_local(path):
         return _opened(path, metadata=footer)
-    return _opened(storage.RangedFile(path, size, _chunks(footer, row_groups, columns)), metadata=footer)
+    return _opened(storage.RangedFile(path, size, _byte_ranges(footer, row_groups, columns)), metadata=footer)
 
 
 def read_footer(path: str, size: int, version: str) -> tuple[int, pq.FileMetaData]:
@@ -71,6 +71,59 @@ def row_groups_of(parquet: pq.ParquetFile) -> tuple[int, ...]:
     return tuple(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
 
 
+@dataclass(frozen=True)
+class VirtualColumns:
+    """Columns that a file has without listing them: the fields of structs, and a pandas index."""
+
+    paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By name, the stored column and then the fields within it."""
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The start and step of an evenly spaced index, which is all that pandas stores of it."""
+
+    @classmethod
+    def by(cls, schema: pa.Schema, rows: int) -> Self:
+        nested = [(column.name, *path) for column in schema for path in inner_fields(column.type)]
+        paths = {name.strip(): (name,) for name in schema.names} | {".".join(path): path for path in nested}
+        # Most files' index has no name, and those need not be parsed.
+        named = b'"range", "name": "' in (schema.metadata or {}).get(b"pandas", b"")
+        ranges = {
+            index["name"]: (index["start"], index["step"])
+            for index in (schema.pandas_metadata["index_columns"] if named else ())
+            if isinstance(index, dict) and len(range(index["start"], index["stop"], index["step"])) == rows
+        }
+        stored = set(schema.names)
+        return cls(
+            {name: path for name, path in paths.items() if name not in stored},
+            {name: steps for name, steps in ranges.items() if name not in stored},
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.paths, *self.ranges)
+
+    @property
+    def structs(self) -> set[str]:
+        """The columns whose fields are columns too."""
+        return {".".join(path[:-1]) for path in self.paths.values() if len(path) > 1}
+
+    def sources(self, names: list[str]) -> list[str]:
+        """The stored columns that hold the named ones."""
+        stored = (self.paths.get(name, (name,))[0] for name in names if name not in self.ranges)
+        return list(dict.fromkeys(stored))
+
+    def columns(self, batch: pa.RecordBatch, names: list[str], first_row: int) -> pa.RecordBatch:
+        if not any(name in self.paths or name in self.ranges for name in names):
+            return batch
+        return pa.record_batch([self._column(batch, name, first_row) for name in names], names)
+
+    def _column(self, batch: pa.RecordBatch, name: str, first_row: int) -> pa.Array:
+        if name in self.ranges:
+            start, step = self.ranges[name]
+            return pa.array(start + step * np.arange(first_row, first_row + batch.num_rows))
+        column, *path = self.paths.get(name, (name,))
+        return field_at(batch[column], tuple(path))
+
+
 def _opened(source: Any, **options: Any) -> pq.ParquetFile:
     # As nanoseconds, Spark's INT96 timestamps wrap round after the year 2262.
     return pq.ParquetFile(
@@ -85,7 +138,7 @@ def _footer(path: str, size: int, version: str) -> tuple[int, pq.FileMetaData]:
         return size, parquet.metadata
 
 
-def _chunks(
+def _byte_ranges(
     footer: pq.FileMetaData, row_groups: Sequence[int], columns: Collection[str] | None
 ) -> Iterator[tuple[int, int]]:
     """The byte ranges of the column chunks. A nested column has one for each of its leaves."""
@@ -96,56 +149,3 @@ def _chunks(
         for chunk in map(row_group.column, wanted):
             start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
             yield start, start + chunk.total_compressed_size
-
-
-@dataclass(frozen=True)
-class VirtualColumns:
-    paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By name, the stored column and then the fields within it."""
-    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """The start and step of an evenly spaced index, which is all that pandas stores of it."""
-
-    @classmethod
-    def by(cls, schema: pa.Schema, rows: int) -> Self:
-        paths = {name.strip(): (name,) for name in schema.names} | {
-            ".".join((column.name, *path)): (column.name, *path)
-            for column in schema
-            for path in inner_fields(column.type)
-        }
-        # Most files' index has no name, and those need not be parsed.
-        named = b'"range", "name": "' in (schema.metadata or {}).get(b"pandas", b"")
-        ranges = {
-            it["name"]: (it["start"], it["step"])
-            for it in (schema.pandas_metadata["index_columns"] if named else ())
-            if isinstance(it, dict) and len(range(it["start"], it["stop"], it["step"])) == rows
-        }
-        stored = set(schema.names)
-        return cls(
-            {name: it for name, it in paths.items() if name not in stored},
-            {name: it for name, it in ranges.items() if name not in stored},
-        )
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (*self.paths, *self.ranges)
-
-    @property
-    def structs(self) -> set[str]:
-        """The columns whose fields are columns too."""
-        return {".".join(path[:-1]) for path in self.paths.values() if len(path) > 1}
-
-    def sources(self, names: list[str]) -> list[str]:
-        """The stored columns that hold the named ones."""
-        return list(dict.fromkeys(self.paths.get(it, (it,))[0] for it in names if it not in self.ranges))
-
-    def columns(self, batch: pa.RecordBatch, names: list[str], first_row: int) -> pa.RecordBatch:
-        if not any(name in self.paths or name in self.ranges for name in names):
-            return batch
-        return pa.record_batch([self._column(batch, name, first_row) for name in names], names)
-
-    def _column(self, batch: pa.RecordBatch, name: str, first_row: int) -> pa.Array:
-        if name in self.ranges:
-            start, step = self.ranges[name]
-            return pa.array(start + step * np.arange(first_row, first_row + batch.num_rows))
-        column, *path = self.paths.get(name, (name,))
-        return field_at(batch[column], tuple(path))

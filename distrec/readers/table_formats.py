@@ -33,6 +33,8 @@ _EXPORT = "Write its rows elsewhere as plain Parquet."
 
 @dataclass(frozen=True, eq=False)
 class DeltaTable:
+    """`deltalake` says which files the latest version has, and they are read as any Parquet is."""
+
     root: str
     partitions: dict[str, dict[str, str | None]]
     """By the path of each file of the latest version. Its folders need not say the same."""
@@ -42,10 +44,10 @@ class DeltaTable:
     @classmethod
     def open(cls, root: str) -> Self:
         actions = _add_actions(root)
-        paths = [_path_in(root, it) for it in actions["path"].to_pylist()]
+        paths = [_path_in(root, uri) for uri in actions["path"].to_pylist()]
         values: list[Any] = [{}] * len(paths)
         if "partition" in actions.column_names:
-            as_text = pa.struct([(it.name, pa.string()) for it in actions["partition"].type])
+            as_text = pa.struct([(field.name, pa.string()) for field in actions["partition"].type])
             values = actions["partition"].cast(as_text).to_pylist()
         vectors = actions["deletion_vector"].to_pylist() if "deletion_vector" in actions.column_names else []
         partly_deleted = {path for path, vector in zip(paths, vectors, strict=False) if vector}
@@ -103,14 +105,13 @@ class TableFinder:
             return {name for name in _MARKS if os.path.isdir(f"{folder}/{name}")}
         if folder in self._names:
             return self._names[folder]
-        if storage.scheme_of(folder) != "s3://":
-            return {name for name in _MARKS if storage.is_folder(f"{folder}/{name}")}
-        client = storage.filesystem(folder)
-        bucket, key, _ = client.split_path(folder)
-        page = client.call_s3("list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", Delimiter="/")
-        if page.get("IsTruncated"):  # The rest may take thousands of requests.
-            return {name for name in _MARKS if storage.is_folder(f"{folder}/{name}")}
-        return {it["Prefix"].split("/")[-2] for it in page.get("CommonPrefixes", [])}
+        if storage.scheme_of(folder) == "s3://":
+            client = storage.filesystem(folder)
+            bucket, key, _ = client.split_path(folder)
+            page = client.call_s3("list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", Delimiter="/")
+            if not page.get("IsTruncated"):  # The rest may take thousands of requests.
+                return {entry["Prefix"].split("/")[-2] for entry in page.get("CommonPrefixes", [])}
+        return {name for name in _MARKS if storage.is_folder(f"{folder}/{name}")}
 
 
 def _is_iceberg(folder: str) -> bool:
@@ -124,12 +125,9 @@ def _add_actions(root: str) -> pa.Table:
         import deltalake
     except ImportError:
         raise InputError(f"{root} is a Delta table. To read it: pip install 'distrec[delta]'") from None
-    local = storage.is_local(root)
+    uri = Path(root).as_uri() if storage.is_local(root) else root
     try:
-        table = deltalake.DeltaTable(
-            Path(root).as_uri() if local else root,
-            storage_options=_s3_options() if root.startswith("s3://") else None,
-        )
+        table = deltalake.DeltaTable(uri, storage_options=_s3_options() if root.startswith("s3://") else None)
         mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
         if mapping.lower() != "none":
             raise InputError(

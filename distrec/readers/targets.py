@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -29,13 +29,6 @@ def read_times(config: Config, rows: pa.Table) -> np.ndarray:
     assert config.data.time
     with naming(f"column {config.data.time!r}"):
         return as_times(rows[config.data.time])
-
-
-def _read_numbers(rows: pa.Table, name: str | None, hint: str) -> np.ndarray:
-    if not name:
-        return np.ones(rows.num_rows)
-    with naming(f"column {name!r}"):
-        return as_numbers(rows[name], hint)
 
 
 @dataclass
@@ -68,8 +61,8 @@ class TargetErrors:
         if not (right.all() and right_weights.all()):
             return
         if config.rules.measured_labels and config.data.label:
-            found = self._magnitudes.setdefault(f"The label {config.data.label!r}", Magnitudes(squared=True))
-            found.add(labels * (weights > 0), numbers)
+            sizes = self._magnitudes.setdefault(f"The label {config.data.label!r}", Magnitudes(squared=True))
+            sizes.add(labels * (weights > 0), numbers)
         if config.data.weight:
             fresh = Magnitudes(harmful_ratio=config.rules.harmful_weight_ratio)
             self._magnitudes.setdefault(f"The weight {config.data.weight!r}", fresh).add(weights, numbers)
@@ -80,9 +73,9 @@ class TargetErrors:
             times, days, finer, counts = scaled_times(column)
         self.check(f"The time {config.data.time!r} must be given", times, np.isfinite(times), numbers)
         huge = np.any(counts) and counts & (times >= LATEST)
-        for form, found in {"day": days, "finer": finer, "count": counts, "huge": huge}.items():
-            if form not in self._time_forms and np.any(found):
-                first = int(np.argmax(found))
+        for form, matching in {"day": days, "finer": finer, "count": counts, "huge": huge}.items():
+            if form not in self._time_forms and np.any(matching):
+                first = int(np.argmax(matching))
                 self._time_forms[form] = as_numbers(column[first : first + 1])[0], int(numbers[first])
 
     def check(self, rule: str, values: np.ndarray, right: np.ndarray, numbers: np.ndarray) -> None:
@@ -91,8 +84,8 @@ class TargetErrors:
 
     def merge(self, other: Self) -> None:
         self.merge_time_forms(other)
-        for rule, fault in other._by_rule.items():
-            self._add(rule, fault)
+        for rule, violation in other._by_rule.items():
+            self._add(rule, violation)
         for subject, magnitudes in other._magnitudes.items():
             if subject in self._magnitudes:
                 self._magnitudes[subject].merge(magnitudes)
@@ -107,15 +100,16 @@ class TargetErrors:
         both = deepcopy(self)
         both.merge(other)
         return any(
-            it.wild() and not self._magnitudes.get(name, it).wild() for name, it in both._magnitudes.items()
+            sizes.wild() and not self._magnitudes.get(subject, sizes).wild()
+            for subject, sizes in both._magnitudes.items()
         )
 
     def raise_any(self, place_of_row: Callable[[int], str]) -> None:
-        for rule, fault in self._by_rule.items():
-            value = "null" if np.isnan(fault.example) else f"{fault.example:g}"
-            count = "1 row is" if fault.rows == 1 else f"{fault.rows:,} rows are"
+        for rule, violation in self._by_rule.items():
+            value = "null" if np.isnan(violation.example) else f"{violation.example:g}"
+            count = "1 row is" if violation.rows == 1 else f"{violation.rows:,} rows are"
             raise InputError(
-                f"{rule}, but {count} not. The first is {value}, in {place_of_row(fault.example_row)}. "
+                f"{rule}, but {count} not. The first is {value}, in {place_of_row(violation.example_row)}. "
                 "Correct or drop those rows."
             )
 
@@ -138,5 +132,12 @@ class TargetErrors:
                     "write the column as timestamps."
                 )
 
-    def _add(self, rule: str, fault: _Violation) -> None:
-        self._by_rule.setdefault(rule, _Violation(0, fault.example, fault.example_row)).rows += fault.rows
+    def _add(self, rule: str, violation: _Violation) -> None:
+        self._by_rule.setdefault(rule, replace(violation, rows=0)).rows += violation.rows
+
+
+def _read_numbers(rows: pa.Table, name: str | None, hint: str) -> np.ndarray:
+    if not name:
+        return np.ones(rows.num_rows)
+    with naming(f"column {name!r}"):
+        return as_numbers(rows[name], hint)

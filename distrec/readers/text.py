@@ -1,4 +1,4 @@
-"""CSV and TSV files. Cells come as they were typed, so that "007" is not 7."""
+"""Reading CSV and TSV files, and explaining a wrong header. Cells come as typed, so "007" is not 7."""
 
 import atexit
 import csv
@@ -24,13 +24,13 @@ from distrec.readers.text_cells import QuoteCheck
 ANY_SEPARATOR = "[,;\t|\x01]"
 BLOCK_BYTES, MAX_ROW_BYTES = 1 << 22, 1 << 26
 LINES_LOOKED_AT = 20
-_handlers: weakref.WeakSet[Callable] = weakref.WeakSet()
-
 _SEPARATORS = ",;\t|\x01 "
 _LONG_SEPARATORS = ("::", "||", "~|~", "|~|", "@@", "^^")
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 _DIGIT = re.compile(r"\d")
 _LIBSVM = re.compile(r"[-+]?[\d.,]+(\s+qid:\d+)?(\s+\d+(:\d+)?:[-+\d.eE]+)+(\s*#.*)?")
+
+_handlers: weakref.WeakSet[Callable] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def header_hint(header: Header) -> str:
     """Sentences on why the header may lack a column, with a space before them; or nothing."""
     with closing(_lines(header.path, header.dialect)) as lines:
         first = islice(lines, header.lines_above, header.lines_above + LINES_LOOKED_AT if header.names else 0)
-        return hint_for([line.rstrip("\r\n") for line in first if line.strip()], header.dialect)
+        return _hint_for([line.rstrip("\r\n") for line in first if line.strip()], header.dialect)
 
 
 def read_text(path: str, header: Header, wanted: list[str], skip_blank: bool) -> Iterator[pa.RecordBatch]:
@@ -74,7 +74,8 @@ def read_text(path: str, header: Header, wanted: list[str], skip_blank: bool) ->
     for batch in _checked(path, header, wanted):
         batch, header_rows = batch[header_rows:], 0 if batch.num_rows else header_rows
         if skip_blank and all(cells.null_count for cells in batch.columns):
-            batch = batch.filter(pa.array(sum(it.is_valid().to_numpy(False) for it in batch.columns) > 0))
+            filled = sum(cells.is_valid().to_numpy(False) for cells in batch.columns)
+            batch = batch.filter(pa.array(filled > 0))
         batch = batch.select(wanted)
         yield pa.record_batch(list(map(_trimmed, batch.columns)), wanted) if wanted else batch
 
@@ -185,7 +186,7 @@ def _trimmed(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(trimmed, pa.array(NULLS)), None, trimmed)
 
 
-def hint_for(lines: list[str], dialect: Dialect) -> str:
+def _hint_for(lines: list[str], dialect: Dialect) -> str:
     """Sentences with a space before them, or nothing. `lines` are the file's first that are not blank."""
     if not lines:
         return " It is empty."
@@ -198,27 +199,27 @@ def hint_for(lines: list[str], dialect: Dialect) -> str:
             "Parquet, with a named column for the label and for each feature."
         )
     separator = _separator_of(lines, dialect)
-    rows, cures = _split(lines, separator, dialect), []
+    rows, hints = _split(lines, separator, dialect), []
     if len(separator) > 1:
-        cures.append(
+        hints.append(
             f"Its cells are separated by {separator!r}, and a separator must be one character. Replace each "
             "by a tab, and save the file as .tsv."
         )
     elif separator != dialect.separator:
         name = "tab" if separator == "\t" else repr(separator)
-        cures.append(f"It has another separator: {dialect.hint('separator', name)}.")
+        hints.append(f"It has another separator: {dialect.hint('separator', name)}.")
     if above := _lines_above_header(rows):
-        cures.append(
+        hints.append(
             f"Its first line must be the header, and is {first[:60]!r}. Delete what is above "
             f"{lines[above][:60]!r}."
         )
     elif _is_row(rows[0], rows[1:]):
-        cures.insert(
+        hints.insert(
             0,
             f"Its first line, {first[:60]!r}, is a row, and a text file needs a header. Add a first line "
             f"that names its {len(rows[0]):,} columns.",
         )
-    return "".join(f" {hint}" for hint in cures)
+    return "".join(f" {hint}" for hint in hints)
 
 
 def _separator_of(lines: list[str], dialect: Dialect) -> str:
@@ -232,10 +233,10 @@ def _separator_of(lines: list[str], dialect: Dialect) -> str:
         return usual if set(counts[start:]) == {usual} else 0
 
     present = str(dialect.separator)
-    if long := next((it for it in _LONG_SEPARATORS if all(it in line for line in lines)), None):
+    if long := next((mark for mark in _LONG_SEPARATORS if all(mark in line for line in lines)), None):
         return long if cells_each(long) > 1 and long not in present * 2 else present
     others = _SEPARATORS if cells_each(present) < 2 else _SEPARATORS.replace(" ", "")
-    best = max((present, *others), key=lambda it: (cells_each(it) > 1, it != " ", cells_each(it)))
+    best = max((present, *others), key=lambda mark: (cells_each(mark) > 1, mark != " ", cells_each(mark)))
     return best if cells_each(best) > 1 else present
 
 

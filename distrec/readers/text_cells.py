@@ -17,11 +17,16 @@ _ROWS_COMPARED = 100
 _SCIENTIFIC = r"^-?\d(\.\d+[eE]\+?|[eE]\+)\d{1,2}$"
 # Excel and printf keep six or seven digits. Spark's 1.2345678E7 and R's 1e+05 are exact.
 _ROUNDED = r"E\+|\.\d{3,6}e\+"
+_WITH_COMMA = r"^[-+]?[\d.]+,[\d.,]+([eE][-+]?\d+)?$"
 _GROUPERS = " '\u2019\u00a0\u202f"
 
 
 class QuoteCheck:
-    """Hears of each batch of a file in turn. `lines` are the same file's, and are read only on suspicion."""
+    """Finds quotes that Arrow forgives and misreads: one that opens by accident, and Spark's escaped ones.
+
+    It checks each batch in turn, but cells only raise a suspicion. The file's `lines` are then read, and it
+    is refused if it breaks the rules of CSV there, or is just as much a table with no quoting at all.
+    """
 
     def __init__(self, path: str, names: tuple[str, ...], dialect: Dialect, lines: Iterable[str]) -> None:
         self._path, self._names, self._dialect = path, names, dialect
@@ -58,26 +63,26 @@ class QuoteCheck:
 
     def _read_strictly(self, lines: Iterable[str]) -> Iterator[bool]:
         """Yields once for each row."""
-        record: list[str] = []
+        row_lines: list[str] = []
 
-        def recorded() -> Iterator[str]:
+        def remembered() -> Iterator[str]:
             for line in lines:
-                record.append(line)
+                row_lines.append(line)
                 yield line
 
-        rows = csv.reader(recorded(), delimiter=self._separator, strict=True)
+        rows = csv.reader(remembered(), delimiter=self._separator, strict=True)
         while True:
-            record.clear()
+            row_lines.clear()
             try:
                 if len(next(rows)) == len(self._names):
                     yield True
             except StopIteration:
                 return
             except csv.Error:
-                self._refuse_record(record, rows.line_num - len(record) + 1)
+                self._refuse_row(row_lines, rows.line_num - len(row_lines) + 1)
                 yield True
 
-    def _refuse_record(self, lines: list[str], first_line: int) -> None:
+    def _refuse_row(self, lines: list[str], first_line: int) -> None:
         """Within one line, text after a closing quote loses no row, as in `"Heroes" season 2`."""
         cells = next(csv.reader(lines[:1], delimiter=self._separator, quoting=csv.QUOTE_NONE))
         place = max((place for place, cell in enumerate(cells) if cell.startswith('"')), default=0)
@@ -100,12 +105,39 @@ class QuoteCheck:
         lines: list[list[str]] = []
         for row in rows:
             text = self._separator.join(_texts(cells[row : row + 1])[0] for cells in batch.columns)
-            own = [line.split(self._separator) for line in re.split(r"[\r\n]+", text) if line.strip()]
-            if any(len(line) != len(self._names) for line in own):
+            unquoted = [line.split(self._separator) for line in re.split(r"[\r\n]+", text) if line.strip()]
+            if any(len(line) != len(self._names) for line in unquoted):
                 return False
-            if len(lines := lines + own) > _ROWS_COMPARED:
+            if len(lines := lines + unquoted) > _ROWS_COMPARED:
                 break
         return _are_like(lines, [_texts(cells[1:][-_ROWS_COMPARED:]) for cells in batch.columns])
+
+
+def with_plain_numbers(batch: pa.RecordBatch, config: Config, dialect: Dialect) -> pa.RecordBatch:
+    numbers = {config.data.label, config.data.weight, config.data.time}
+    numbers |= {name for name, feature in config.features.items() if feature.kind == "number"}
+    columns = batch.columns
+    for place, name in enumerate(batch.schema.names):
+        with naming(f"column {name!r}"):
+            if name in (config.user.id, config.item.id):
+                columns[place] = _plain_ids(batch[place])
+            elif name in numbers:
+                columns[place] = plain_decimals(batch[place], dialect)
+    return pa.record_batch(columns, batch.schema.names) if columns else batch
+
+
+def plain_decimals(cells: pa.Array, dialect: Dialect) -> pa.Array:
+    if dialect.decimal is None:
+        if _has_any(cells, b",") and (unclear := cells.filter(pc.match_substring_regex(cells, _WITH_COMMA))):
+            raise InputError(
+                f"holds numbers such as {unclear[0].as_py()!r}. If the comma is the decimal mark, "
+                f"{dialect.hint('decimal', ',')} and if it groups thousands, {dialect.hint('decimal', '.')}"
+            )
+        return cells
+    mark, group = dialect.decimal, f"[{_GROUPERS}{'.' if dialect.decimal == ',' else ','}]"
+    grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
+    cells = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
+    return pc.replace_substring(cells, mark, ".")
 
 
 def _are_like(lines: list[list[str]], columns: list[list[str]]) -> bool:
@@ -143,19 +175,6 @@ def _texts(cells: pa.Array) -> list[str]:
     return [(cell or b"").decode(errors="replace") for cell in cells.cast(pa.binary()).to_pylist()]
 
 
-def with_plain_numbers(batch: pa.RecordBatch, config: Config, dialect: Dialect) -> pa.RecordBatch:
-    numbers = {config.data.label, config.data.weight, config.data.time}
-    numbers |= {name for name, feature in config.features.items() if feature.kind == "number"}
-    columns = batch.columns
-    for place, name in enumerate(batch.schema.names):
-        with naming(f"column {name!r}"):
-            if name in (config.user.id, config.item.id):
-                columns[place] = _plain_ids(batch[place])
-            elif name in numbers:
-                columns[place] = plain_decimals(batch[place], dialect)
-    return pa.record_batch(columns, batch.schema.names) if columns else batch
-
-
 def _plain_ids(cells: pa.Array) -> pa.Array:
     if not _has_any(cells, b".+"):
         return cells
@@ -171,23 +190,6 @@ def _plain_ids(cells: pa.Array) -> pa.Array:
     return pc.replace_with_mask(cells, scientific, numbers.cast(pa.int64()).cast(cells.type))
 
 
-def plain_decimals(cells: pa.Array, dialect: Dialect) -> pa.Array:
-    if dialect.decimal is None:
-        if _has_any(cells, b",") and (
-            found := cells.filter(pc.match_substring_regex(cells, r"^[-+]?[\d.]+,[\d.,]+([eE][-+]?\d+)?$"))
-        ):
-            raise InputError(
-                f"holds numbers such as {found[0].as_py()!r}. If the comma is the decimal mark, "
-                f"{dialect.hint('decimal', ',')} and if it groups thousands, {dialect.hint('decimal', '.')}"
-            )
-        return cells
-    mark, group = dialect.decimal, f"[{_GROUPERS}{'.' if dialect.decimal == ',' else ','}]"
-    grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
-    cells = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
-    return pc.replace_substring(cells, mark, ".")
-
-
 def _has_any(cells: pa.Array, characters: bytes) -> bool:
-    """Far quicker than a search of each cell."""
-    content = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    content = _content(cells)
     return any(character in content for character in characters)

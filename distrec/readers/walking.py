@@ -36,10 +36,8 @@ class Selection:
 
     def takes(self, path: str) -> bool:
         """Whether the file, or a folder above it, is selected."""
-        return bool(self._pattern.match(path)) and not any(map(self._hides, self.names_below(path)))
-
-    def names_below(self, path: str) -> list[str]:
-        return path[len(self.base) :].strip("/").split("/")
+        names = path[len(self.base) :].strip("/").split("/")
+        return bool(self._pattern.match(path)) and not any(map(self._hides, names))
 
     def walk(self) -> dict[str, Info]:
         """All that lies in the folders on the way, whether it is selected or not."""

@@ -14,11 +14,11 @@ import pytest
 import distrec
 from distrec import InputError
 from distrec.config import load_config
-from distrec.prepare import scan as survey
+from distrec.inference import outputs
+from distrec.prepare.scan import InputScan
 from distrec.readers import files
 from distrec.readers.chunks import read_file
 from distrec.readers.files import find_files
-from distrec.workflows import predict
 
 ROWS = pd.DataFrame({"user": np.arange(600) % 20, "item": np.arange(600) % 7, "y": np.arange(600) % 2})
 
@@ -98,7 +98,7 @@ def test_a_changed_file_is_named(tmp_path, size, name, change):
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
 def test_a_change_between_passes_stops_training(tmp_path, monkeypatch, name):
     path = write(tmp_path / name)
-    after(monkeypatch, survey.InputScan, "_gather_stats", lambda: edit_keeping_size_and_time(path))
+    after(monkeypatch, InputScan, "_gather_stats", lambda: edit_keeping_size_and_time(path))
     with pytest.raises(InputError, match=f"{path} was changed"):
         distrec.train(settings(path), quiet=True)
     assert not (tmp_path / "run/model").exists()
@@ -106,7 +106,7 @@ def test_a_change_between_passes_stops_training(tmp_path, monkeypatch, name):
 
 def test_a_change_stops_scoring_and_leaves_no_scores(tmp_path, monkeypatch):
     distrec.train(settings(path := write(tmp_path / "log.parquet")), quiet=True)
-    after(monkeypatch, predict, "passed_schema", lambda: write(path, ROWS[:100]))
+    after(monkeypatch, outputs, "passed_schema", lambda: write(path, ROWS[:100]))
     with pytest.raises(InputError, match=f"{path} was changed"):
         distrec.predict(tmp_path / "run", path, tmp_path / "scores.parquet", quiet=True)
     assert sorted(os.listdir(tmp_path)) == ["log.parquet", "run"]

@@ -105,7 +105,7 @@ def test_a_file_equals_its_clean_twin(tmp_path, name, content, overrides):
     ],
     ids=range(14),
 )
-def test_a_file_that_cannot_be_trusted_is_named_with_the_cure(tmp_path, name, content, message):
+def test_a_file_that_cannot_be_trusted_is_named_with_a_hint(tmp_path, name, content, message):
     write(tmp_path / "log/good.parquet", CLEAN)
     write(tmp_path / "log" / name, content)
     with pytest.raises(InputError, match=f"{name}.*{message}"):

@@ -1,4 +1,4 @@
-"""Quotes, long cells and files that are not quite CSV: each is read rightly, or its cure works."""
+"""Quotes, long cells and files that are not quite CSV: each is read rightly, or its hint works."""
 
 import re
 import shlex
@@ -151,7 +151,7 @@ def test_the_real_cause_is_named_and_no_separator_that_does_not_split(tmp_path, 
         assert re.search(cause, message) and not re.search(r"[-.]separator", message)
 
 
-def test_double_colons_are_cured_by_tabs(tmp_path):
+def test_double_colons_are_fixed_by_tabs(tmp_path):
     (tmp_path / "a.tsv").write_text(unquoted(LOG, "::").replace("::", "\t"))
     assert_read(tmp_path / "a.tsv")
 
