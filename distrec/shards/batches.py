@@ -1,7 +1,7 @@
 """Cutting an epoch into global batches that are the same on any number of workers.
 
 An epoch puts the training blocks in a seeded order and shuffles the rows of each. That stream of rows
-is cut into LANES consecutive stretches, and global batch n takes the next few rows of every lane. A
+is cut into LANES consecutive ranges, and global batch n takes the next few rows of every lane. A
 worker owns some of the lanes, so it reads only their blocks, and its batch is a slice of the global one.
 """
 
@@ -31,15 +31,15 @@ class BlockSlice:
     stop: int
     lane: int
 
+    def positions(self) -> np.ndarray:
+        return np.random.default_rng(self.shuffle_seed).permutation(self.block.rows)[self.start : self.stop]
+
 
 def read_slices(slices: Sequence[BlockSlice]) -> list[np.ndarray]:
-    """The task that feeds a worker: each stretch's records, in the order that they are trained on."""
-    blocks = list(dict.fromkeys(stretch.block for stretch in slices))
-    records = dict(zip(blocks, read_blocks(blocks), strict=True))
-    orders = (np.random.default_rng(it.shuffle_seed).permutation(it.block.rows) for it in slices)
-    return [
-        records[it.block][order[it.start : it.stop]].matrix for it, order in zip(slices, orders, strict=True)
-    ]
+    """The task that reads for a worker: each slice's encoded rows, in the order that they are trained on."""
+    blocks = list(dict.fromkeys(block_slice.block for block_slice in slices))
+    rows = dict(zip(blocks, read_blocks(blocks), strict=True))
+    return [rows[block_slice.block][block_slice.positions()].matrix for block_slice in slices]
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,12 @@ class BatchPlan:
         """Arguments for `read_slices`, in the order in which their rows are needed."""
         reads: list[list[BlockSlice]] = []
         size = READ_BYTES
-        for stretch in self._slices(epoch, first_step):
+        for block_slice in self._slices(epoch, first_step):
             if size >= READ_BYTES:
                 reads.append([])
                 size = 0
-            reads[-1].append(stretch)
-            size += stretch.block.rows * self.layout.width * 4
+            reads[-1].append(block_slice)
+            size += block_slice.block.rows * self.layout.width * 4
         return reads
 
     def batches(
@@ -105,8 +105,8 @@ class BatchPlan:
                 left[lane] -= real
                 while wanted:
                     while not arrived[lane]:
-                        stretch, matrix = next(arriving)
-                        arrived[stretch.lane].append(matrix)
+                        block_slice, matrix = next(arriving)
+                        arrived[block_slice.lane].append(matrix)
                     matrix = arrived[lane].popleft()
                     if len(matrix) > wanted:
                         arrived[lane].appendleft(matrix[wanted:])
@@ -139,9 +139,8 @@ class BatchPlan:
                 place = int(np.searchsorted(ends, row, side="right"))
                 block, stop = self.blocks[order[place]], min(int(ends[place]), span.stop)
                 first = int(ends[place]) - block.rows
-                stretch = BlockSlice(
-                    block, seed_of("rows", self.seed, epoch, place), row - first, stop - first, lane
-                )
-                by_first_step.append(((row - span.start) // per_step, stretch))
+                seed = seed_of("rows", self.seed, epoch, place)
+                block_slice = BlockSlice(block, seed, row - first, stop - first, lane)
+                by_first_step.append(((row - span.start) // per_step, block_slice))
                 row = stop
-        return [stretch for _, stretch in sorted(by_first_step, key=lambda entry: entry[0])]
+        return [block_slice for _, block_slice in sorted(by_first_step, key=lambda entry: entry[0])]

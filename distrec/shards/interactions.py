@@ -42,7 +42,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class PairShard:
-    """What writing a shard found out."""
+    """The statistics of one shard."""
 
     counts: np.ndarray
     """The interactions of each part."""
@@ -82,18 +82,15 @@ def write_pair_shard(
         firsts, weights = firsts[by_time], weights[by_time]
         ages = (1 - np.searchsorted(times, latest[by_time], side="right") / len(times)).astype(np.float32)
     weights = weights.clip(max=np.finfo(np.float32).max).astype(np.float32)
-    pairs = Pairs(
-        rows["user"][firsts], rows["item"][firsts], rows["part"][firsts].astype(np.int8), weights, ages
-    )
+    parts = rows["part"][firsts].astype(np.int8)
+    pairs = Pairs(rows["user"][firsts], rows["item"][firsts], parts, weights, ages)
     write_parquet(folder.shard(shard), pa.table(vars(pairs)))
 
     learnt = pairs.interactions("train")
-    return PairShard(
-        np.bincount(pairs.parts[weights > 0], minlength=len(PARTS)),
-        float(learnt.weights.sum(dtype=np.float64)),
-        float(np.square(np.unique(learnt.users, return_counts=True)[1], dtype=np.float64).sum()),
-        *np.unique(learnt.items, return_counts=True),
-    )
+    counts = np.bincount(pairs.parts[weights > 0], minlength=len(PARTS))
+    weight = float(learnt.weights.sum(dtype=np.float64))
+    user_squares = float(np.square(np.unique(learnt.users, return_counts=True)[1], dtype=np.float64).sum())
+    return PairShard(counts, weight, user_squares, *np.unique(learnt.items, return_counts=True))
 
 
 def read_pairs(path: str) -> Pairs:
@@ -103,6 +100,8 @@ def read_pairs(path: str) -> Pairs:
 
 @dataclass(frozen=True)
 class InteractionData:
+    """The catalogues and the pairs of a run, as training and evaluation see them."""
+
     folder: InteractionPaths
     shards: int
     cut_parts: list[str]

@@ -44,7 +44,7 @@ class Prepared:
     changes: dict[str, Any] = field(default_factory=dict)
     """What a warm start changes."""
     refit: "Prepared | None" = None
-    """What training goes on with, once the figures have been measured."""
+    """What training goes on with, once the metrics have been measured."""
 
     @property
     def first_labels(self) -> LabelStats:
@@ -63,9 +63,8 @@ class Prepared:
     def as_parent(self, checkpoint: StatePaths | None = None) -> ParentRun:
         """As its refit sees it. That is part of the same run, and so takes the same place in the chain."""
         chain = RunChain.load(self.folder.handover)
-        return ParentRun(
-            self.folder, "", replace(chain, runs=chain.runs - 1), BundlePaths(self.folder), checkpoint
-        )
+        chain = replace(chain, runs=chain.runs - 1)
+        return ParentRun(self.folder, "", chain, BundlePaths(self.folder), checkpoint)
 
     def rows(self, part: str) -> int:
         """For ranking, which has pairs in place of blocks: distinct pairs."""
@@ -76,9 +75,8 @@ class Prepared:
         trained, crowding = self.interactions.trained, self.interactions.crowding
         size = Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
         earlier_rows = self.parent.chain.rows if self.parent else 0
-        return replace(
-            size, earlier_rows=earlier_rows, table_rows=sum(field.size for field in self.layout.fields)
-        )
+        table_rows = sum(field.size for field in self.layout.fields)
+        return replace(size, earlier_rows=earlier_rows, table_rows=table_rows)
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows have used each row of its table, over all runs."""
@@ -91,7 +89,7 @@ class Prepared:
 
     def finish(self, origins: dict[int, np.ndarray]) -> None:
         """Write the manifest, last of all: a folder without one is not used."""
-        arrays = {str(index): own for index, own in origins.items()}
+        arrays = {str(index): rows for index, rows in origins.items()}
         storage.write_bytes(self.folder.origins, safetensors.numpy.save(arrays))
         parts = {
             part: [(block.path.removeprefix(self.folder), *astuple(block)[1:]) for block in blocks]
@@ -114,6 +112,5 @@ def open_prepared(folder: PreparedPaths, interactions: InteractionData | None = 
         interactions = InteractionData.load(folder.interactions)
     parent = ParentRun.open(changes["from"]) if (changes := manifest["changes"]) else None
     layout, refit = load_layout(folder.encoder), open_prepared(folder.refit, interactions)
-    return Prepared(
-        folder, layout, parts, LabelStats(**manifest["labels"]), interactions, parent, changes, refit
-    )
+    labels = LabelStats(**manifest["labels"])
+    return Prepared(folder, layout, parts, labels, interactions, parent, changes, refit)

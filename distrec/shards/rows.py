@@ -17,7 +17,7 @@ from distrec.hashing import random_bits
 from distrec.readers.parquet import bytes_of_rows, open_row_groups, read_footer, table_of_rows, write_parquet
 from distrec.shards.spills import Spill, write_spill
 
-# After the codes: the label, the weight, the lot, and the two halves of the user's key.
+# After the codes: the label, the weight, the random key, and the two halves of the user's key.
 TAIL = 5
 _ROWS_IN_CACHE = 1024
 
@@ -39,12 +39,12 @@ class EncodedRows:
         random_keys: np.ndarray,
         users: np.ndarray,
     ) -> Self:
-        records = cls(np.empty((len(codes), codes.shape[1] + TAIL), np.int32))
-        for start in range(0, len(codes), _ROWS_IN_CACHE):  # The codes come by column, and are turned.
-            some, own = slice(start, start + _ROWS_IN_CACHE), records[start : start + _ROWS_IN_CACHE]
-            own.codes[:], own.labels[:], own.weights[:] = codes[some], labels[some], weights[some]
-            own.random_keys[:], own.users[:] = random_keys[some], users[some]
-        return records
+        rows = cls(np.empty((len(codes), codes.shape[1] + TAIL), np.int32))
+        for start in range(0, len(codes), _ROWS_IN_CACHE):  # The codes come by column, and are transposed.
+            span, batch = slice(start, start + _ROWS_IN_CACHE), rows[start : start + _ROWS_IN_CACHE]
+            batch.codes[:], batch.labels[:], batch.weights[:] = codes[span], labels[span], weights[span]
+            batch.random_keys[:], batch.users[:] = random_keys[span], users[span]
+        return rows
 
     @classmethod
     def joined(cls, matrices: list[np.ndarray]) -> Self:
@@ -119,15 +119,15 @@ class ShardPlan:
         # Training holds a block for each of its lanes, so blocks stay at 4 MB or less.
         return cls(max(shards, 1), max(min(rows // 256, (1 << 20) // width), 256), width, by_user)
 
-    def shard_of(self, records: EncodedRows) -> np.ndarray:
+    def shard_of(self, rows: EncodedRows) -> np.ndarray:
         if not self.by_user:
-            return records.random_keys % np.uint32(self.shards)
-        anyone = np.where(records.users == MISSING, records.random_keys, records.users)
+            return rows.random_keys % np.uint32(self.shards)
+        anyone = np.where(rows.users == MISSING, rows.random_keys, rows.users)
         return random_bits(anyone, "shard") % np.uint64(self.shards)
 
 
 def task_rows(rows: int, width: int) -> int:
-    """Rows for one task: 32 MB of records, growing to 512 MB to keep tasks x shards in bounds."""
+    """Rows for one task: 32 MB of encoded rows, growing to 512 MB to keep tasks x shards in bounds."""
     return int(np.clip(rows // 512, (1 << 23) // width, (1 << 27) // width))
 
 
@@ -135,25 +135,21 @@ def spill_rows(path: str, batches: list[EncodedRows], plan: ShardPlan) -> Spill:
     if not plan.by_user:  # Training never reads the users' keys, which would not compress.
         for batch in batches:
             batch.users[:] = 0
-    return write_spill(path, [it.matrix for it in batches], list(map(plan.shard_of, batches)), plan.shards)
+    matrices = [batch.matrix for batch in batches]
+    return write_spill(path, matrices, list(map(plan.shard_of, batches)), plan.shards)
 
 
 def write_shard(path: str, content: bytes, plan: ShardPlan) -> list[Block]:
-    """`content` is the shard's records, in any order."""
+    """`content` is the shard's encoded rows, in any order."""
     if not content:
         return []
-    records = EncodedRows(np.frombuffer(content, np.int32).reshape(-1, plan.width))
+    rows = EncodedRows(np.frombuffer(content, np.int32).reshape(-1, plan.width))
     # The position breaks ties, which makes the fast unstable sort a stable one.
-    order = np.sort(
-        records.random_keys.astype(np.uint64) << np.uint64(32) | np.arange(len(records), dtype=np.uint64)
-    )
-    records = records[order.astype(np.uint32)]
-    size, version = write_parquet(path, table_of_rows(records.matrix), plan.block_rows)
-    starts = range(0, len(records), plan.block_rows)
-    return [
-        Block(path, index, min(plan.block_rows, len(records) - at), size, version)
-        for index, at in enumerate(starts)
-    ]
+    keys = rows.random_keys.astype(np.uint64) << np.uint64(32) | np.arange(len(rows), dtype=np.uint64)
+    rows = rows[np.sort(keys).astype(np.uint32)]
+    size, version = write_parquet(path, table_of_rows(rows.matrix), plan.block_rows)
+    counts = [min(plan.block_rows, len(rows) - start) for start in range(0, len(rows), plan.block_rows)]
+    return [Block(path, index, count, size, version) for index, count in enumerate(counts)]
 
 
 def read_blocks(blocks: Sequence[Block]) -> list[EncodedRows]:
@@ -161,9 +157,8 @@ def read_blocks(blocks: Sequence[Block]) -> list[EncodedRows]:
 
     def read(block: Block) -> EncodedRows:
         with open_row_groups(block.path, [block.row_group], None, block.shard_bytes, block.version) as shard:
-            return EncodedRows(
-                bytes_of_rows(shard.read_row_group(block.row_group, use_threads=False)).view(np.int32)
-            )
+            table = shard.read_row_group(block.row_group, use_threads=False)
+        return EncodedRows(bytes_of_rows(table).view(np.int32))
 
     if not blocks:
         return []
@@ -178,4 +173,4 @@ def read_blocks(blocks: Sequence[Block]) -> list[EncodedRows]:
 def first_rows(blocks: Sequence[Block], count: int) -> EncodedRows:
     """Training shards are shuffled, so their first rows are a random sample."""
     needed = int(np.searchsorted(np.cumsum([block.rows for block in blocks]), count)) + 1
-    return EncodedRows(np.concatenate([records.matrix for records in read_blocks(blocks[:needed])])[:count])
+    return EncodedRows(np.concatenate([rows.matrix for rows in read_blocks(blocks[:needed])])[:count])

@@ -1,7 +1,7 @@
 """Regrouping rows through storage, in bounded memory.
 
 Each task sorts its rows by the shard that they go to, and writes them to one spill file. Each shard's
-task then collects its stretch of every spill file.
+task then collects its slice of every spill file.
 """
 
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ SHARDS_PER_REQUEST = 4  # Compressed, they take about the memory of one.
 class Spill:
     path: str
     bounds: np.ndarray
-    """The byte at which each shard's stretch starts, and at which the last one ends."""
+    """The byte at which each shard's slice starts, and at which the last one ends."""
 
 
 def write_spill(path: str, batches: list[np.ndarray], shards_of_rows: list[np.ndarray], shards: int) -> Spill:
     narrow = np.uint16 if shards <= 1 << 16 else np.int64  # NumPy sorts these by radix.
-    orders = [np.argsort(it.astype(narrow), kind="stable") for it in shards_of_rows]
-    counts = np.stack([np.bincount(it.astype(narrow), minlength=shards) for it in shards_of_rows])
+    orders = [np.argsort(targets.astype(narrow), kind="stable") for targets in shards_of_rows]
+    counts = np.stack([np.bincount(targets.astype(narrow), minlength=shards) for targets in shards_of_rows])
     bounds = np.pad(counts.cumsum(1), ((0, 0), (1, 0)))
     ends = np.zeros(shards + 1, np.int64)
     with storage.open_file(path, "wb") as file:
