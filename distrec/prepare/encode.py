@@ -68,17 +68,14 @@ def write_shards(
         for index, counts in encoded.occurrences.items():
             counts.add_to(occurrences[index][:, None])
 
-    shards = [
-        (part, some)
-        for part in spills
-        for some in shards_together(spills[part], plans[part].shards, scan.cpus)
-    ]
+    groups = {part: shards_together(spills[part], plans[part].shards, scan.cpus) for part in spills}
+    shards = [(part, group) for part in spills for group in groups[part]]
     shuffle = partial(_write_shards, scan.folder, dict(spills), plans)
     parts: dict[str, list[Block]] = {part: [] for part in spills}
     for (part, _), blocks in zip(shards, scan.run("Shuffling", shuffle, shards), strict=True):
         parts[part] += blocks
     held_out = sum(block.rows for part in ("valid", "test") for block in parts.get(part, []))
-    return Written(parts, labels, occurrences, {name: it / held_out for name, it in unknown.items()})
+    return Written(parts, labels, occurrences, {name: count / held_out for name, count in unknown.items()})
 
 
 @dataclass
@@ -95,7 +92,7 @@ class _Encoded:
 
 @dataclass(frozen=True)
 class _Encoding:
-    """Encodes a piece's rows, and spills them in the order of the shards that they go to."""
+    """Encodes a chunk's rows, and spills them in the order of the shards that they go to."""
 
     encoder: Encoder
     fold_sums: FoldSums | None
@@ -115,28 +112,25 @@ class _Encoding:
 
         def spill(part: str) -> None:
             name = f"{chunk.first_row:015}-{len(result.spills):06}"
-            records = waiting.pop(part)
-            result.spills.append(
-                (part, spill_rows(self.scratch.entry(f"{source}-{name}"), records, self.plans[part]))
-            )
+            path = self.scratch.entry(f"{source}-{name}")
+            result.spills.append((part, spill_rows(path, waiting.pop(part), self.plans[part])))
             if held_out and self.handover:
+                table = pa.concat_tables(held_out)
                 with storage.open_file(self.handover.held_out_file(name), "wb") as file:
-                    pq.write_table(
-                        pa.concat_tables(held_out), file, compression="lz4", write_statistics=False
-                    )
+                    pq.write_table(table, file, compression="lz4", write_statistics=False)
                 held_out.clear()
 
         def encode(rows: pa.Table, numbers: np.ndarray) -> dict[str, EncodedRows]:
             values, parts = self.encoder.read(rows), self.split.parts_from(source, rows, numbers)
             if self.handover and source == "train" and not parts["train"].all():
                 held_out.append(self._as_values(rows, values).filter(~parts["train"]))
-            return self._records(source, rows, numbers, values, parts)
+            return self._encode_parts(source, rows, numbers, values, parts)
 
         columns = input_columns(config) + target_columns(config) + self.split.columns_from(source)
         for parts in map_chunk(encode, chunk, columns, config):
-            for part, records in parts.items():
-                self._count(part, records, result)
-                waiting.setdefault(part, []).append(records)
+            for part, encoded in parts.items():
+                self._count(part, encoded, result)
+                waiting.setdefault(part, []).append(encoded)
                 # One row group can be far larger than a task's share.
                 held = sum(batch.matrix.nbytes for batch in waiting[part])
                 if held > max(SPILL_BYTES, self.plans[part].shards << 18):
@@ -147,7 +141,7 @@ class _Encoding:
             counts.compact()
         return result
 
-    def _records(
+    def _encode_parts(
         self,
         source: str,
         rows: pa.Table,
@@ -160,50 +154,44 @@ class _Encoding:
         left_out = self.fold_sums.left_out(rows, values, training) if self.fold_sums and learnt else None
         labels, weights = read_labels(config, rows), read_weights(config, rows)
         # In held-out rows of a down-sampled log, each negative stands for those that were dropped too.
-        weights = np.where(
-            training | (labels != 0), weights, weights / config.data.logged_negatives.get(source, 1)
-        )
+        logged_share = config.data.logged_negatives.get(source, 1)
+        weights = np.where(training | (labels != 0), weights, weights / logged_share)
         if learnt and config.data.keep_negatives < 1:
-            # Dropped only now, these rows still count in the vocabularies and the track records.
-            parts["train"] = training & (
-                (labels == 1) | (random_shares(numbers, "negatives") < config.data.keep_negatives)
-            )
+            # Dropped only now, these rows still count in the vocabularies and the target encodings.
+            kept = random_shares(numbers, "negatives") < config.data.keep_negatives
+            parts["train"] = training & ((labels == 1) | kept)
         tail = (labels, weights, random_keys_of(numbers), values[config.id_fields["user"]])
-        records = EncodedRows.pack(self.encoder.encode(values, left_out), *tail)
-        found = {
-            part: records if own.all() else records[np.flatnonzero(own)]
-            for part, own in parts.items()
-            if own.any()
+        encoded = EncodedRows.pack(self.encoder.encode(values, left_out), *tail)
+        by_part = {
+            part: encoded if mask.all() else encoded[np.flatnonzero(mask)]
+            for part, mask in parts.items()
+            if mask.any()
         }
-        if self.parent and "test" in found:
+        if self.parent and "test" in by_part:
             test = np.flatnonzero(parts["test"])
             codes = self.parent.encode({name: column.take(test) for name, column in values.items()})
-            found[EARLIER_TEST] = EncodedRows.pack(codes, *(column[test] for column in tail))
-        return found
+            by_part[EARLIER_TEST] = EncodedRows.pack(codes, *(column[test] for column in tail))
+        return by_part
 
     def _as_values(self, rows: pa.Table, values: dict[str, Values]) -> pa.Table:
         """The rows in types that do not depend on their file's, and that read back as they are."""
-        config = self.encoder.config
+        config, data = self.encoder.config, self.encoder.config.data
         columns = {name: values[name] for name in id_columns(config) + self.logged}
-        readers = {
-            config.data.label: read_labels,
-            config.data.weight: read_weights,
-            config.data.time: read_times,
-        }
+        readers = {data.label: read_labels, data.weight: read_weights, data.time: read_times}
         return pa.table({name: read(config, rows) for name, read in readers.items() if name} | columns)
 
-    def _count(self, part: str, records: EncodedRows, result: _Encoded) -> None:
+    def _count(self, part: str, rows: EncodedRows, result: _Encoded) -> None:
         layout = self.encoder.layout
         if part == EARLIER_TEST:
             return
         if part != "train":
-            counts = np.count_nonzero(records.codes == UNKNOWN, axis=0)
+            counts = np.count_nonzero(rows.codes == UNKNOWN, axis=0)
             result.unknown.update({field.name: int(counts[field.start]) for field in layout.fields})
             return
-        result.labels += LabelStats.of(records.labels, records.weights)
+        result.labels += LabelStats.of(rows.labels, rows.weights)
         for large in layout.fields:
             if large.large:
-                table_rows, counts = count_codes(records.codes[:, large.slots], large.size)
+                table_rows, counts = count_codes(rows.codes[:, large.slots], large.size)
                 result.occurrences.setdefault(large.index, KeyedSums()).add(table_rows, counts[:, None])
 
 
@@ -214,9 +202,5 @@ def _write_shards(
     item: tuple[str, range],
 ) -> list[Block]:
     part, shards = item
-    contents = read_spills(spills[part], shards)
-    return [
-        block
-        for shard in shards
-        for block in write_shard(folder.shard(part, shard), next(contents), plans[part])
-    ]
+    contents, paths = read_spills(spills[part], shards), [folder.shard(part, shard) for shard in shards]
+    return [block for path in paths for block in write_shard(path, next(contents), plans[part])]

@@ -1,4 +1,4 @@
-"""Finding every user or item in the files, and the one row of each that describes it best."""
+"""Finding every user or item, in the files or the parent run, and the row that describes each best."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,17 +23,16 @@ from distrec.features.values import SideTable, id_keys, read_values
 from distrec.hashing import random_bits
 from distrec.shards.interactions import SPILLED
 
-# For each origin, its stretch of the catalogue: trained, foreseen, listed, or none of those.
+# For each origin, its slice of the catalogue: trained, foreseen, listed, or none of those.
 _GROUPS_BY_ORIGIN = np.array([0, 0, 1, 2, 2, 1, 3, 3], np.int8)
-
 _BYTES_PER_PAIR = 8
 
 
 class Origin(IntEnum):
-    """Where an entity was met. The first of these that it has decides its features."""
+    """Where an entity was seen. The first of these that it has decides its features."""
 
     LEARNT_ROW = 0
-    EARLIER_RUN = 1
+    PARENT_RUN = 1
     IDLE_ROW = 2
     """A training row that is no interaction, such as an unclicked one in a ranking task."""
     CUT_VALID_ROW = 3
@@ -44,7 +43,7 @@ class Origin(IntEnum):
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Entities:
     keys: np.ndarray
     order: list[np.ndarray]
     """The origin, then the time if there is one, and the row number. An entity's lowest row is kept."""
@@ -59,7 +58,7 @@ class EntityCollector:
         """`features` are the side's features that the log has."""
         self._config, self._side, self._features = config, side, features
         self._id = config.id_fields[side]
-        self._parts: list[_Found] = []
+        self._parts: list[_Entities] = []
         self._log_types: set[pa.DataType] = set()
 
     def add(
@@ -74,28 +73,25 @@ class EntityCollector:
             rows = rows.append_column(self._id, pa.nulls(rows.num_rows, pa.int64()))
         keys = id_keys(self._id, rows[self._id])
         backwards = np.where(origins <= Origin.IDLE_ROW, -1, 1)
-        order = [
-            origins.astype(np.int8),
-            *[times * backwards] * bool(self._config.data.time),
-            numbers * backwards,
-        ]
+        tie_breakers = (times, numbers) if self._config.data.time else (numbers,)
+        order = [origins.astype(np.int8), *(column * backwards for column in tie_breakers)]
         chosen = _best_of_each(keys, order)
         rows = picked(rows, [self._id, *self._features], chosen)
         values = read_values(self._config, side_tables, rows, self._features)
         columns = {self._id: rows[self._id]} | {name: values[name] for name in self._features}
         if len(chosen) and origins[0] != Origin.SIDE_TABLE:
             self._log_types.add(rows[self._id].type)
-        self._append([_Found(keys[chosen], [it[chosen] for it in order], pa.table(columns))])
+        self._append([_Entities(keys[chosen], [column[chosen] for column in order], pa.table(columns))])
 
     def add_side_table(self, side_tables: dict[str, SideTable], ids: list[Column]) -> None:
-        found = self._compact()
-        origins = found.order[0]
-        logged = KeyIndex(found.keys[origins < Origin.SIDE_TABLE])
+        entities = self._compact()
+        origins = entities.order[0]
+        logged = KeyIndex(entities.keys[origins < Origin.SIDE_TABLE])
         cut = np.flatnonzero(_GROUPS_BY_ORIGIN[origins] == 2)
-        origins[cut[side_tables[self._side].index.find(found.keys[cut]) >= 0]] = Origin.SIDE_TABLE
+        origins[cut[side_tables[self._side].index.find(entities.keys[cut]) >= 0]] = Origin.SIDE_TABLE
         for all_ids in ids:
-            some = plain_values(all_ids).filter(logged.find(id_keys(self._id, all_ids)) < 0)
-            self.add_listed(side_tables, pa.table({self._id: some}), Origin.SIDE_TABLE)
+            unlogged = plain_values(all_ids).filter(logged.find(id_keys(self._id, all_ids)) < 0)
+            self.add_listed(side_tables, pa.table({self._id: unlogged}), Origin.SIDE_TABLE)
 
     def add_listed(self, side_tables: dict[str, SideTable], rows: pa.Table, origin: Origin) -> None:
         """Entities that come from no row of the log."""
@@ -108,40 +104,41 @@ class EntityCollector:
 
     def catalogue(self, from_text: bool = False) -> Catalogue:
         """With `from_text`, the log's IDs have no type of their own, and are integers if they can be."""
-        found = self._compact()
-        groups = _GROUPS_BY_ORIGIN[found.order[0]]
+        entities = self._compact()
+        groups = _GROUPS_BY_ORIGIN[entities.order[0]]
         # Workers take ranges of entities, so the busy ones are spread at random.
-        random_keys = random_bits(found.keys, "catalogue") >> np.uint64(2)
+        random_keys = random_bits(entities.keys, "catalogue") >> np.uint64(2)
         order = np.argsort(groups.astype(np.uint64) << np.uint64(62) | random_keys)
-        rows, keys = found.rows.take(order), found.keys[order]
+        rows, keys = entities.rows.take(order), entities.keys[order]
         rows = rows.set_column(0, self._id, self._in_logs_type(rows[0], keys, from_text))
         table = rows.add_column(0, f"key of {self._id}", pa.array(keys)).combine_chunks()
-        return Catalogue(table, *(int((groups <= it).sum()) for it in range(3)))
+        return Catalogue(table, *(int((groups <= group).sum()) for group in range(3)))
 
-    def _append(self, parts: list[_Found]) -> None:
+    def _append(self, parts: list[_Entities]) -> None:
         self._parts += parts
         # Waiting until the new parts outweigh the old keeps the total work near linear.
-        if sum(len(it.keys) for it in self._parts[1:]) > 2 * len(self._parts[0].keys):
+        if sum(len(part.keys) for part in self._parts[1:]) > 2 * len(self._parts[0].keys):
             self._compact()
 
-    def _compact(self) -> _Found:
+    def _compact(self) -> _Entities:
         if sum(len(part.keys) for part in self._parts[1:]) == 0:
             return self._parts[0]
         tables = [part.rows for part in self._parts if len(part.keys)]
         ids = _alike([table[0] for table in tables])
-        rows = pa.concat_tables(it.set_column(0, self._id, own) for it, own in zip(tables, ids, strict=True))
+        pairs = zip(tables, ids, strict=True)
+        rows = pa.concat_tables(table.set_column(0, self._id, column) for table, column in pairs)
         keys = np.concatenate([part.keys for part in self._parts])
         order = list(map(np.concatenate, zip(*(part.order for part in self._parts), strict=True)))
         self._parts.clear()
         chosen = _best_of_each(keys, order)
-        self._parts = [_Found(keys[chosen], [it[chosen] for it in order], rows.take(chosen))]
+        self._parts = [_Entities(keys[chosen], [column[chosen] for column in order], rows.take(chosen))]
         return self._parts[0]
 
     def _in_logs_type(self, ids: pa.ChunkedArray, keys: np.ndarray, from_text: bool) -> pa.ChunkedArray:
         """Files can differ in how they store IDs. The log's type is used if it holds them all."""
         whole = from_text or any(map(pa.types.is_integer, self._log_types))
         kinds = [*self._log_types] if len(self._log_types) == 1 and not from_text else []
-        for kind in kinds + [pa.int64(), pa.uint64()] * whole:
+        for kind in [*kinds, pa.int64(), pa.uint64()] if whole else kinds:
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 spelt = pa.types.is_integer(kind) and ids.type in (pa.string(), pa.large_string())
                 cast = (pc.replace_substring_regex(ids, r"\.0+$", "") if spelt else ids).cast(kind)
@@ -150,13 +147,49 @@ class EntityCollector:
         return ids
 
 
+@dataclass(frozen=True)
+class ParentInteractions:
+    """The users, items and pairs that a warm start takes over from the parent run."""
+
+    model: BundlePaths
+    encoder: Encoder
+    """The grown one. An entity that it has forgotten is left behind, with its pairs."""
+    learns: bool
+    """If not, the entities of the held-out rows have yet to be learnt, and stay too."""
+
+    @property
+    def pair_count(self) -> int:
+        return storage.filesystem(self.model).size(self.model.seen) // _BYTES_PER_PAIR
+
+    def add_entities(self, side: str, collector: EntityCollector) -> None:
+        catalogue, tables = self._catalogue(side), self.encoder.side_tables
+        known = self.encoder.transforms[self.encoder.config.id_fields[side]].codes(catalogue.keys) != UNKNOWN
+        collector.add_listed(tables, catalogue.rows.filter(known), Origin.PARENT_RUN)
+        if not self.learns:
+            collector.add_listed(tables, catalogue.rows.filter(~known), Origin.CUT_TEST_ROW)
+
+    def pairs(self, indexes: dict[str, KeyIndex]) -> Iterator[np.ndarray]:
+        """A batch at a time, by the entities' places in the new catalogues."""
+        places = {side: index.find(self._catalogue(side).keys) for side, index in indexes.items()}
+        with storage.open_file(self.model.seen) as file:
+            reader = pa.ipc.open_file(file)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+                pairs = np.zeros(batch.num_rows, SPILLED)
+                for side, new_places in places.items():
+                    pairs[side] = new_places[batch[side].to_numpy()]
+                yield pairs[(pairs["user"] >= 0) & (pairs["item"] >= 0)]
+
+    def _catalogue(self, side: str) -> Catalogue:
+        return load_catalogue(self.model.catalogue(side))
+
+
 def _alike(columns: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
     """IDs in one type: their own, or else integers, or else text."""
     if (kinds := {column.type for column in columns}) != {pa.string()} and len(kinds) == 1:
         return columns
     if any("binary" in str(kind) for kind in kinds):
-        texts = (it if "binary" in str(it.type) else it.cast(pa.large_string()) for it in columns)
-        return [it.cast(pa.large_binary()) for it in texts]
+        texts = (ids if "binary" in str(ids.type) else ids.cast(pa.large_string()) for ids in columns)
+        return [ids.cast(pa.large_binary()) for ids in texts]
     columns = list(map(_as_integers_if_whole, columns))
     whole = all(column.type == pa.int64() for column in columns)
     return columns if whole else [column.cast(pa.large_string()) for column in columns]
@@ -178,44 +211,10 @@ def _best_of_each(keys: np.ndarray, order: list[np.ndarray]) -> np.ndarray:
     places = np.flatnonzero(repeated[firsts] & (keys != MISSING))
     chosen[places] = False
     for values in (*order, None):
-        groups, own = firsts[places], places if values is None else values[places]
-        lowest = np.empty(len(keys), own.dtype)
-        lowest[groups] = own
-        np.minimum.at(lowest, groups, own)
-        places = places[own == lowest[groups]]
+        groups, ranks = firsts[places], places if values is None else values[places]
+        lowest = np.empty(len(keys), ranks.dtype)
+        lowest[groups] = ranks
+        np.minimum.at(lowest, groups, ranks)
+        places = places[ranks == lowest[groups]]
     chosen[places] = True
     return np.flatnonzero(chosen)
-
-
-@dataclass(frozen=True)
-class ParentInteractions:
-    model: BundlePaths
-    encoder: Encoder
-    """The grown one. An entity that it has forgotten is left behind, with its pairs."""
-    learns: bool
-    """If not, the entities of the held-out rows have yet to be learnt, and stay too."""
-
-    @property
-    def pair_count(self) -> int:
-        return storage.filesystem(self.model).size(self.model.seen) // _BYTES_PER_PAIR
-
-    def add_entities(self, side: str, collector: EntityCollector) -> None:
-        catalogue, tables = self._catalogue(side), self.encoder.side_tables
-        known = self.encoder.transforms[self.encoder.config.id_fields[side]].codes(catalogue.keys) != UNKNOWN
-        collector.add_listed(tables, catalogue.rows.filter(known), Origin.EARLIER_RUN)
-        if not self.learns:
-            collector.add_listed(tables, catalogue.rows.filter(~known), Origin.CUT_TEST_ROW)
-
-    def pairs(self, indexes: dict[str, KeyIndex]) -> Iterator[np.ndarray]:
-        """A batch at a time, by the entities' places in the new catalogues."""
-        places = {side: index.find(self._catalogue(side).keys) for side, index in indexes.items()}
-        with storage.open_file(self.model.seen) as file:
-            reader = pa.ipc.open_file(file)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)):
-                pairs = np.zeros(batch.num_rows, SPILLED)
-                for side, own in places.items():
-                    pairs[side] = own[batch[side].to_numpy()]
-                yield pairs[(pairs["user"] >= 0) & (pairs["item"] >= 0)]
-
-    def _catalogue(self, side: str) -> Catalogue:
-        return load_catalogue(self.model.catalogue(side))

@@ -1,4 +1,4 @@
-"""The passes that fit the encoder: on training rows, on top of an earlier run's, or on entities."""
+"""The passes that fit the encoder: on training rows, on top of a parent run's, or on entities."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,23 +27,6 @@ from distrec.readers.targets import read_labels, read_times
 from distrec.shards.interactions import InteractionData
 
 
-@dataclass
-class RowSample:
-    """Random training rows, on which derived fields are chosen."""
-
-    values: dict[str, np.ndarray]
-    labels: np.ndarray
-    times: np.ndarray
-    """All zero if there is no time column."""
-
-    @classmethod
-    def joined(cls, parts: list["RowSample"]) -> "RowSample":
-        values = {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}
-        return cls(
-            values, np.concatenate([it.labels for it in parts]), np.concatenate([it.times for it in parts])
-        )
-
-
 @dataclass(frozen=True)
 class Fitted:
     encoder: Encoder
@@ -54,7 +37,7 @@ class Fitted:
     origins: dict[int, np.ndarray] = field(default_factory=dict)
     """In a warm start, for every field."""
     occurrences: dict[int, np.ndarray] = field(default_factory=dict)
-    """Earlier runs' uses of each row of the large tables."""
+    """How often the runs before this one used each row of the large tables."""
     means: Means = field(default_factory=dict)
     carried_means: Means = field(default_factory=dict)
 
@@ -65,7 +48,7 @@ def fit_on_rows(scan: InputScan, side_tables: dict[str, SideTable], parent: Pare
     (statistics, carried, cut), sample = _gather(scan, side_tables, before.fillers if before else {})
     if (fillers := all_fillers([statistics, carried], before)) != statistics.fillers:
         (statistics, carried, cut), sample = _gather(scan, side_tables, fillers)
-    history = VocabCounts.load(parent.handover) if parent else VocabCounts({}, {})
+    old_counts = VocabCounts.load(parent.handover) if parent else VocabCounts({}, {})
     transforms = before.transforms if before else {}
     shares = shares_of(statistics, transforms) if statistics.rows else {}
     means, carried_means = means_of(statistics, transforms), means_of(carried, transforms)
@@ -74,10 +57,10 @@ def fit_on_rows(scan: InputScan, side_tables: dict[str, SideTable], parent: Pare
     vocabularies, usage = {}, {}
     for name, counts in statistics.counts.items():
         if parent and before:
-            own = history.usage[str(before.layout.named(name).index)]
+            old_usage = old_counts.usage[str(before.layout.named(name).index)]
             run, forget_after = parent.chain.runs + 1, config.train.forget_after
             vocabularies[name], usage[name] = grown_vocabulary(
-                counts, cut.counts[name], before.transforms[name], own, run, forget_after
+                counts, cut.counts[name], before.transforms[name], old_usage, run, forget_after
             )
         else:
             vocabularies[name], totals = counts.vocabulary()
@@ -89,14 +72,13 @@ def fit_on_rows(scan: InputScan, side_tables: dict[str, SideTable], parent: Pare
         names = [field.name for field in encoder.layout.features("cross")]
         scan.progress.note(f"Crosses chosen: {', '.join(names) or 'none'}.")
     if config.model.track_records and id_columns(config):
-        plan = TargetEncodingPlan.of(
-            encoder, rows, sample.values, sample.labels, KFold.of(config, sample.times), before
-        )
-        tallies = scan.run("Tallying labels", partial(tally_chunk, plan, scan.split), scan.learnt_chunks)
+        k_fold = KFold.of(config, sample.times)
+        plan = TargetEncodingPlan.of(encoder, rows, sample.values, sample.labels, k_fold, before)
+        tallies = scan.run("Tallying labels", partial(_tally_chunk, plan, scan.split), scan.learnt_chunks)
         encoder, fold_sums = plan.merge_tallies(encoder, tallies, before)
-    by_index = {str(encoder.layout.named(name).index): own for name, own in usage.items()}
+    by_index = {str(encoder.layout.named(name).index): usage[name] for name in usage}
     fitted = Fitted(encoder, fold_sums, shares, by_index, means=means, carried_means=carried_means)
-    return _following(fitted, before, history) if before else fitted
+    return _following(fitted, before, old_counts) if before else fitted
 
 
 def keep_parent_encoder(config: Config, side_tables: dict[str, SideTable], parent: ParentRun) -> Fitted:
@@ -104,9 +86,8 @@ def keep_parent_encoder(config: Config, side_tables: dict[str, SideTable], paren
     paths = {side: parent.model.encoder.side_table(side) for side in side_tables}
     stored = {side: SideTable(read_arrow(path)) for side, path in paths.items() if storage.exists(path)}
     encoder = load_encoder(config, parent.model.encoder, side_tables | stored)
-    return Fitted(
-        encoder, origins={it.index: np.arange(it.size, dtype=np.int32) for it in encoder.layout.fields}
-    )
+    origins = {field.index: np.arange(field.size, dtype=np.int32) for field in encoder.layout.fields}
+    return Fitted(encoder, origins=origins)
 
 
 def fit_on_entities(
@@ -117,12 +98,28 @@ def fit_on_entities(
 ) -> Encoder:
     """Ranking encodes each user and item once, so each counts once in the vocabularies and buckets."""
     if not interactions.pairs["train"]:
-        needs = "both IDs" + f", and {config.data.label!r} above zero" * bool(config.data.label)
+        needs = f"both IDs, and {config.data.label!r} above zero" if config.data.label else "both IDs"
         raise InputError(f"No training row is an interaction, which needs {needs}, and a weight above zero.")
     statistics = _gather_entities(config, interactions, side_tables, parent.fillers if parent else {})
     if (fillers := all_fillers([statistics], parent)) != statistics.fillers:
         statistics = _gather_entities(config, interactions, side_tables, fillers)
     return statistics.encoder(side_tables, earlier=parent)
+
+
+@dataclass
+class _RowSample:
+    """Random training rows, on which derived fields are chosen."""
+
+    values: dict[str, np.ndarray]
+    labels: np.ndarray
+    times: np.ndarray
+    """All zero if there is no time column."""
+
+    @classmethod
+    def joined(cls, parts: list["_RowSample"]) -> "_RowSample":
+        values = {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}
+        labels = np.concatenate([part.labels for part in parts])
+        return cls(values, labels, np.concatenate([part.times for part in parts]))
 
 
 def _gather_entities(
@@ -141,40 +138,39 @@ def _gather_entities(
 
 def _gather(
     scan: InputScan, side_tables: dict[str, SideTable], fillers: Fillers
-) -> tuple[list[Statistics], RowSample]:
+) -> tuple[list[Statistics], _RowSample]:
     """The statistics of the new training rows, the carried ones and the cut ones; and a sample."""
     config, chunks = scan.config, scan.learnt_chunks
     statistics, samples = {source: Statistics(config, fillers) for source in (*LEARNT_SOURCES, "cut")}, []
-    task = partial(fit_chunk, side_tables, fillers, scan.split, scan.learnt_rows)
-    for (source, _), (own, cut, sample) in zip(
-        chunks, scan.run("Fitting features", task, chunks), strict=True
-    ):
-        statistics[source].merge(own)
+    task = partial(_fit_chunk, side_tables, fillers, scan.split, scan.learnt_rows)
+    results = scan.run("Fitting features", task, chunks)
+    for (source, _), (learnt, cut, sample) in zip(chunks, results, strict=True):
+        statistics[source].merge(learnt)
         statistics["cut"].merge(cut)
         samples.append(sample)
-    if not len((sample := RowSample.joined(samples)).labels):
+    if not len((sample := _RowSample.joined(samples)).labels):
         raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}.")
     return list(statistics.values()), sample
 
 
-def _following(fitted: Fitted, before: Encoder, history: VocabCounts) -> Fitted:
+def _following(fitted: Fitted, before: Encoder, old_counts: VocabCounts) -> Fitted:
     encoder = replace(fitted.encoder, layout=fitted.encoder.layout.following(before.layout))
     origins, occurrences = {}, {}
-    for now, then in zip(encoder.layout.fields, before.layout.fields, strict=True):
-        uses = history.occurrences.get(str(now.index), np.ones(then.size, np.float32))
-        own = origins[now.index] = (
-            cross_origins(before, encoder, now.parents, now.size, uses > 0)
-            if now.kind == "cross"
-            else field_origins(before, encoder, now)
-        )
-        if now.large:
-            occurrences[now.index] = uses[own.clip(min=0)] * (own > 0)
+    for new, old in zip(encoder.layout.fields, before.layout.fields, strict=True):
+        uses = old_counts.occurrences.get(str(new.index), np.ones(old.size, np.float32))
+        if new.kind == "cross":
+            old_rows = cross_origins(before, encoder, new.parents, new.size, uses > 0)
+        else:
+            old_rows = field_origins(before, encoder, new)
+        origins[new.index] = old_rows
+        if new.large:
+            occurrences[new.index] = uses[old_rows.clip(min=0)] * (old_rows > 0)
     return replace(fitted, encoder=encoder, origins=origins, occurrences=occurrences)
 
 
-def fit_chunk(
+def _fit_chunk(
     side_tables: dict[str, SideTable], fillers: Fillers, split: Split, train_rows: int, item: PartChunk
-) -> tuple[Statistics, Statistics, RowSample]:
+) -> tuple[Statistics, Statistics, _RowSample]:
     """Second pass: gather the encoder's statistics, from training rows alone.
 
     Those of the cut rows only say what is not to be forgotten.
@@ -182,32 +178,28 @@ def fit_chunk(
     (source, chunk), config, statistics = item, split.config, Statistics(split.config, fillers)
     cut = Statistics(config, fillers)
     candidates = config.features if config.crosses == "auto" else config.context.features
-    sampled = id_columns(config) + [
-        name for name, it in candidates.items() if it.kind in ("category", "number")
-    ]
-    share = SAMPLE_ROWS / train_rows
+    scalars = [name for name, feature in candidates.items() if feature.kind in ("category", "number")]
+    sampled, share = id_columns(config) + scalars, SAMPLE_ROWS / train_rows
 
-    def fit(rows: pa.Table, numbers: np.ndarray) -> RowSample:
+    def fit(rows: pa.Table, numbers: np.ndarray) -> _RowSample:
         if config.train.forget_after:
             held_out = ~split.parts_from(source, rows, numbers)["train"]
-            cut.add(
-                read_values(config, side_tables, rows.filter(held_out)), numbers[held_out].view(np.uint64)
-            )
+            values = read_values(config, side_tables, rows.filter(held_out))
+            cut.add(values, numbers[held_out].view(np.uint64))
         rows, numbers = _training_rows(split, source, rows, numbers)
         values = read_values(config, side_tables, rows)
         statistics.add(values, random_bits(numbers, "sample"))
         chosen = np.flatnonzero(random_shares(numbers, "choice") < share)
         times = read_times(config, rows)[chosen] if config.data.time else np.zeros(len(chosen))
-        return RowSample(
-            {name: values[name][chosen] for name in sampled}, read_labels(config, rows)[chosen], times
-        )
+        labels = read_labels(config, rows)[chosen]
+        return _RowSample({name: values[name][chosen] for name in sampled}, labels, times)
 
     columns = input_columns(config) + target_columns(config) + split.columns_from(source)
-    return statistics, cut, RowSample.joined(list(map_chunk(fit, chunk, columns, config)))
+    return statistics, cut, _RowSample.joined(list(map_chunk(fit, chunk, columns, config)))
 
 
-def tally_chunk(plan: TargetEncodingPlan, split: Split, item: PartChunk) -> FoldTally:
-    """Third pass, for track records: add up the training labels. It reads only a few columns."""
+def _tally_chunk(plan: TargetEncodingPlan, split: Split, item: PartChunk) -> FoldTally:
+    """Third pass, for the target encodings: add up the training labels. It reads only a few columns."""
     (source, chunk), config = item, split.config
     columns = plan.columns + target_columns(config) + split.columns_from(source)
     tally = FoldTally()

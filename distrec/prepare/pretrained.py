@@ -23,7 +23,7 @@ VECTOR_COLUMN = "vector"
 def write_pretrained(encoder: Encoder, side: str, files: list[File], folder: PreparedPaths) -> int:
     """Keep the vectors of IDs that have a row of their own, under their codes. Returns how many there are."""
     entity = encoder.config.entities[side]
-    vocabulary, found, length = encoder.transforms[entity.id], 0, 0
+    vocabulary, count, length = encoder.transforms[entity.id], 0, 0
     for file in files:
         sizes, row = Magnitudes(squared=True), 0
         for rows in read_file(file, [entity.id, VECTOR_COLUMN], encoder.config):
@@ -36,18 +36,18 @@ def write_pretrained(encoder: Encoder, side: str, files: list[File], folder: Pre
             sizes.add(np.abs(vectors).max(1, initial=0).astype(float), row + np.flatnonzero(known))
             row += rows.num_rows
             codes, length = codes[known], vectors.shape[1]
-            if (own := (codes > 0) & (codes <= vocabulary.kept)).any():
-                content = safetensors.numpy.save({"codes": codes[own], "vectors": vectors[own]})
-                storage.write_bytes(folder.pretrained_file(side, found), content)
-                found += int(own.sum())
+            if (kept := (codes > 0) & (codes <= vocabulary.kept)).any():
+                content = safetensors.numpy.save({"codes": codes[kept], "vectors": vectors[kept]})
+                storage.write_bytes(folder.pretrained_file(side, count), content)
+                count += int(kept.sum())
         if wild := sizes.wild():
             raise InputError(
                 f"The vector in row {wild.first_row + 1:,} of {file.path} reaches {wild.first:g}, "
                 f"where the others are within {wild.bound:g}. Correct or drop such rows."
             )
-    if not found:
+    if not count:
         raise InputError(f"{files[0].path} has no vector for any {entity.id} of the training rows.")
-    return found
+    return count
 
 
 def read_pretrained(folder: Folder) -> Iterator[tuple[np.ndarray, np.ndarray]]:

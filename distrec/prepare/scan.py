@@ -27,18 +27,19 @@ from distrec.readers.targets import LARGEST_FLOAT32, TargetErrors, read_labels, 
 from distrec.shards.rows import TAIL, task_rows
 
 SAMPLE_ROWS = 100_000
-
 CHUNKS_PER_CPU, MIN_CHUNKS = 3, 16
 
 PartChunk = tuple[str, Chunk]
-"""A piece, with the part whose files it is from."""
+"""A chunk, with the part whose files it is from."""
 
 
 class PartStats:
+    """What the first pass finds in one part's rows. The chunks' statistics merge into the part's."""
+
     def __init__(self, config: Config, part: str, rows: int) -> None:
         """`rows` is how many the whole part has."""
         self.config, self.part, self.rows = config, part, rows
-        self.faults, self.labels = TargetErrors(), LabelStats()
+        self.errors, self.labels = TargetErrors(), LabelStats()
         self._cuts = part == "train" and bool(HighestRanks(config.data, rows).parts)
         self._sketches: dict[str, list[Sketch]] = {}
         self._sample: list[np.ndarray] = []
@@ -49,28 +50,27 @@ class PartStats:
         config = self.config
         # Carried rows have passed among all their run's rows, and alone a large one may stand out.
         if self.part != "carried":
-            self.faults.check_targets(config, rows, numbers)
+            self.errors.check_targets(config, rows, numbers)
         if self.part == "train" and config.data.time:
-            self.faults.check_times(config, rows, numbers)
+            self.errors.check_times(config, rows, numbers)
         # Wrong ones are reported once all rows have been seen.
         labels = np.nan_to_num(read_labels(config, rows)).clip(-LARGEST_FLOAT32, LARGEST_FLOAT32)
-        self.labels += LabelStats.of(
-            labels, np.nan_to_num(read_weights(config, rows)).clip(0, LARGEST_FLOAT32)
-        )
+        weights = np.nan_to_num(read_weights(config, rows)).clip(0, LARGEST_FLOAT32)
+        self.labels += LabelStats.of(labels, weights)
 
         hashes = {"untimed": fingerprints(config, rows, None)}
         if config.data.time in rows.column_names:
             with suppress(InputError):  # Held-out files need have no times.
                 hashes["timed"] = fingerprints(config, rows, read_times(config, rows))
-        for kind, own in hashes.items():
-            self._sketches.setdefault(kind, []).append(Sketch.of(own, labels, self.rows))
+        for kind in hashes:
+            self._sketches.setdefault(kind, []).append(Sketch.of(hashes[kind], labels, self.rows))
         if self._cuts:
             chosen = random_shares(numbers, "choice") < SAMPLE_ROWS / self.rows
             self._ranks.append(ranks(config, rows, numbers)[chosen])
             self._sample.append(hashes["timed" if config.data.time else "untimed"][chosen])
 
     def merge(self, later: Self) -> None:
-        self.faults.merge(later.faults)
+        self.errors.merge(later.errors)
         self._ranks += later._ranks
         self.labels += later.labels
         self._sample += later._sample
@@ -108,7 +108,7 @@ class InputScan:
     map_fn: MapFn
     progress: Progress
     cpus: int = field(default_factory=usable_cores)
-    """That the task map has."""
+    """The cores that `map_fn` has."""
 
     def __post_init__(self) -> None:
         self.scratch = self.folder.scratch
@@ -117,7 +117,8 @@ class InputScan:
         self.chunks: list[PartChunk] = []
         for part, files in self.files.items():
             if not self.rows[part]:
-                raise InputError(f"There are no rows in {files[0].path}{' or beside it' * (len(files) > 1)}.")
+                others = " or beside it" if len(files) > 1 else ""
+                raise InputError(f"There are no rows in {files[0].path}{others}.")
             rows_each = task_rows(self.rows[part], len(input_columns(self.config)) + TAIL)
             # A task's result is as large as the vocabularies, so their number must not follow the rows.
             rows_each = max(rows_each, self.rows[part] // max(CHUNKS_PER_CPU * self.cpus, MIN_CHUNKS))
@@ -128,7 +129,7 @@ class InputScan:
 
     @property
     def learnt_chunks(self) -> list[PartChunk]:
-        return [it for it in self.chunks if it[0] in LEARNT_SOURCES]
+        return [(part, chunk) for part, chunk in self.chunks if part in LEARNT_SOURCES]
 
     @property
     def learnt_rows(self) -> int:
@@ -150,14 +151,14 @@ class InputScan:
 
     def _gather_stats(self) -> dict[str, PartStats]:
         stats_by_part = {part: PartStats(self.config, part, rows) for part, rows in self.rows.items()}
-        for found in self.run("Checking labels", partial(check_chunk, self.config, self.rows), self.chunks):
-            stats_by_part[found.part].merge(found)
+        for stats in self.run("Checking labels", partial(_check_chunk, self.config, self.rows), self.chunks):
+            stats_by_part[stats.part].merge(stats)
         for part, stats in stats_by_part.items():
-            stats.faults.raise_any(partial(_place_of_row, self.files[part]))
+            stats.errors.raise_any(partial(_place_of_row, self.files[part]))
         return stats_by_part
 
     def _find_split(self) -> tuple[Split, int]:
-        """And the rows of each cut part."""
+        """The split, and how many rows each cut part has."""
         if not (stats := self.stats_by_part.get("train")):
             return Split(self.config, {}), 0
         highest, copies, sample = HighestRanks(self.config.data, stats.rows), stats.copies(), stats.ranks
@@ -167,9 +168,9 @@ class InputScan:
         for floor in (highest.floor(sample, stats.rows), complex(-np.inf)) if highest.parts else ():
             if not highest.complete:
                 highest = HighestRanks(self.config.data, stats.rows)
-                ranking = partial(rank_chunk, self.config, stats.rows, copies, floor)
-                for found in self.run("Finding the cut", ranking, self.uncut(self.folder).chunks):
-                    highest.merge(found)
+                ranking = partial(_rank_chunk, self.config, stats.rows, copies, floor)
+                for chunk_ranks in self.run("Finding the cut", ranking, self.uncut(self.folder).chunks):
+                    highest.merge(chunk_ranks)
         return highest.split(self.config, copies), highest.rows_each
 
     def _with_text_staged(self) -> dict[str, list[File]]:
@@ -180,9 +181,8 @@ class InputScan:
         copies = [
             (file, self.scratch.entry(f"text-{index}.parquet")) for index, file in enumerate(texts.values())
         ]
-        staged = {
-            it.path: it for it in self.run("Reading text", partial(stage_text, self.config, columns), copies)
-        }
+        staging = partial(stage_text, self.config, columns)
+        staged = {file.path: file for file in self.run("Reading text", staging, copies)}
         return {part: [staged.get(file.path, file) for file in files] for part, files in self.files.items()}
 
     def _note_absent_columns(self, part: str) -> None:
@@ -201,7 +201,7 @@ def _place_of_row(files: list[File], row: int) -> str:
     return f"row {row + 1:,} of {file.path}"
 
 
-def check_chunk(config: Config, rows_by_part: dict[str, int], item: PartChunk) -> PartStats:
+def _check_chunk(config: Config, rows_by_part: dict[str, int], item: PartChunk) -> PartStats:
     """First pass: find wrong labels, weights and times, the rows' sketches, and those that will be cut."""
     stats = PartStats(config, item[0], rows_by_part[item[0]])
     columns = target_columns(config) + time_columns(config) + fingerprint_columns(config, timed=False)
@@ -209,16 +209,12 @@ def check_chunk(config: Config, rows_by_part: dict[str, int], item: PartChunk) -
     return stats.compact()
 
 
-def rank_chunk(
+def _rank_chunk(
     config: Config, train_rows: int, copies: Copies | None, floor: complex, item: PartChunk
 ) -> HighestRanks:
     """Find the rows that will be cut. None of them ranks below `floor`."""
-    highest, columns = HighestRanks(config.data, train_rows), rank_columns(config, copies)
-    for row_ranks in map_chunk(
-        partial(ranks, config, copies=copies),
-        item[1],
-        columns or target_columns(config) or id_columns(config),
-        config,
-    ):
+    highest = HighestRanks(config.data, train_rows)
+    columns = rank_columns(config, copies) or target_columns(config) or id_columns(config)
+    for row_ranks in map_chunk(partial(ranks, config, copies=copies), item[1], columns, config):
         highest.add(row_ranks[row_ranks >= floor])
     return highest

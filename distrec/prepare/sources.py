@@ -1,4 +1,4 @@
-"""All the files that a config names, checked as far as their headers allow."""
+"""All the files that a config names, checked as far as their headers allow, and its side tables."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,9 +9,7 @@ from typing import Any
 from distrec import storage
 from distrec.artifacts.warm_start import ParentRun
 from distrec.config import Config
-from distrec.config.schema import (
-    needed_columns,
-)
+from distrec.config.schema import needed_columns
 from distrec.errors import InputError
 from distrec.features.columns import Column
 from distrec.features.values import SideTable, build_side_table
@@ -33,7 +31,7 @@ class Sources:
     vectors: dict[str, list[File]]
     parent: ParentRun | None = None
     skipped: int = 0
-    """The training files that the earlier run has learnt from."""
+    """The training files that the parent run has learnt from."""
     learns: bool = True
     tail_learnt: bool = False
     """Whether the rows that would be cut from the training files have since been learnt."""
@@ -66,21 +64,19 @@ def find_sources(
     """The first problem stops it. `check` brings a `find` and a `noting` that keep each one and go on."""
     data, entities, dialect = config.data, config.entities, Dialect.of(config.data)
 
-    def found(paths_by_role: dict[str, Any]) -> dict[str, list[File]]:
+    def files_of(paths_by_role: dict[str, Any]) -> dict[str, list[File]]:
         given = {role: paths for role, paths in paths_by_role.items() if isinstance(paths, list)}
-        files = {
-            role: find(it, dialect, data.dates if role == "train" else None) for role, it in given.items()
-        }
-        return {role: own for role, own in files.items() if own}
+        files = {role: find(given[role], dialect, data.dates if role == "train" else None) for role in given}
+        return {role: files[role] for role in files if files[role]}
 
     def require(role: str, files: list[File], names: list[str], hint: str = "") -> None:
         for name, file in product(names, files):
             with noting(f"{role} lacks {name}", file.path):
                 require_columns([file], [name], hint)
 
-    tables = found({side: entity.table for side, entity in entities.items()})
-    vectors = found({side: entity.vectors for side, entity in entities.items()})
-    parts = found({"train": data.train, "valid": data.valid, "test": data.test})
+    tables = files_of({side: entity.table for side, entity in entities.items()})
+    vectors = files_of({side: entity.vectors for side, entity in entities.items()})
+    parts = files_of({"train": data.train, "valid": data.valid, "test": data.test})
     for side, entity in entities.items():
         hint = f" If the table has another name for the ID, give that as {side}.table_id."
         require(f"{side}.table", tables.get(side, []), [entity.table_id or entity.id], hint)
@@ -92,7 +88,8 @@ def find_sources(
         for side in ("user", "item", "context"):
             section, table = getattr(config, side), tables.get(side, [])
             if table or not getattr(section, "table", None):  # One that cannot be read may well have them.
-                for name in (it for it in section.features if not any(file.has(it) for file in table)):
+                lacking = [name for name in section.features if not any(file.has(name) for file in table)]
+                for name in lacking:
                     with noting("", ""):
                         hint = f" Nor has {section.table[0]}." if table else ""
                         require_columns(files, [name], hint, everywhere=False)
@@ -106,6 +103,20 @@ def find_sources(
         with noting("", ""):
             sources = _after(ParentRun.open(config.train.warm_start), config, sources)
     return sources
+
+
+def load_side_tables(config: Config, sources: Sources) -> tuple[SideTables, SideIds]:
+    """Each side's table, and the IDs of its rows as they came."""
+    loaded, ids = {}, {}
+    for side, files in sources.side_tables.items():
+        entity = config.entities[side]
+        names = [name for name in entity.features if any(file.has(name) for file in files)]
+        columns = [entity.id, *names]
+        batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config))
+        if (first := next(batches, None)) is None:
+            raise InputError(f"{side}.table has no rows: {files[0].path}.")
+        loaded[side], ids[side] = build_side_table(entity, names, chain([first], batches))
+    return loaded, ids
 
 
 def _with_alias(file: File, column: str, alias: str) -> File:
@@ -124,35 +135,13 @@ def _after(parent: ParentRun, config: Config, sources: Sources) -> Sources:
     for part in sorted(sources.parts.keys() - {"train"}):
         for file in compress(sources.parts[part], learnt.runs_of(sources.parts[part])):
             raise InputError(f"{parent.path} has learnt from {file.path}, so it cannot be in data.{part}.")
-    # With nothing new, the latest files still give the rows to be judged on.
+    # With nothing new, the latest files still give the rows to evaluate on.
     wanted = 0 if 0 in runs else runs.max()
     parts = sources.parts | {"train": [file for file, run in zip(files, runs, strict=True) if run == wanted]}
     learns = bool(wanted == 0 and config.train.epochs)
     has_tail = bool(storage.names_in(held_out := parent.handover.held_out))
     if learns and has_tail:
         parts["carried"] = find_files([held_out], config.data)
-    return replace(
-        sources,
-        parts=parts,
-        parent=parent,
-        skipped=int((runs > 0).sum()),
-        learns=learns,
-        tail_learnt=bool(wanted and (wanted < parent.chain.runs or not has_tail)),
-    )
-
-
-def load_side_tables(config: Config, sources: Sources) -> tuple[SideTables, SideIds]:
-    """Each side's table, and the IDs of its rows as they came."""
-    loaded, ids = {}, {}
-    for side, files in sources.side_tables.items():
-        entity, names = config.entities[side], _stored_features(config, side, files)
-        columns = [entity.id, *names]
-        batches = ((file.path, rows) for file in files for rows in read_file(file, columns, config))
-        if (first := next(batches, None)) is None:
-            raise InputError(f"{side}.table has no rows: {files[0].path}.")
-        loaded[side], ids[side] = build_side_table(entity, names, chain([first], batches))
-    return loaded, ids
-
-
-def _stored_features(config: Config, side: str, files: list[File]) -> list[str]:
-    return [name for name in config.entities[side].features if any(file.has(name) for file in files)]
+    skipped = int((runs > 0).sum())
+    tail_learnt = bool(wanted and (wanted < parent.chain.runs or not has_tail))
+    return Sources(parts, sources.side_tables, sources.vectors, parent, skipped, learns, tail_learnt)

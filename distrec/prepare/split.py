@@ -1,7 +1,7 @@
 """Deciding which rows of the training files are trained on, and which are held out.
 
 Each row has a rank. The rows of highest rank are the test part, and the next the validation part. The
-run's seed plays no part, so runs with different seeds are judged on the same rows.
+run's seed plays no part, so runs with different seeds are evaluated on the same rows.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from distrec.readers.fingerprints import Sketch, fingerprint_columns, fingerprin
 from distrec.readers.targets import read_times
 
 LEARNT_SOURCES = ("train", "carried")
-"""Carried rows are those that the earlier run of a warm start held out. None is held out again."""
+"""Carried rows are those that the parent run of a warm start held out. None is held out again."""
 # Rows that are alike in over this share of the log are no copies. Together, they would upset a part.
 COMMON_SHARE, MIN_COMMON = 0.001, 20
 # See `Sketch.has_copies`. With an ID missing, a mistake would hold out whole entities, so it asks for more.
@@ -28,10 +28,10 @@ VARIANCE_OF_COPIES = {True: 0.6, False: 0.1}
 
 @dataclass(frozen=True)
 class Copies:
-    """Some rows were logged more than once. They draw one lot, or a model would be judged on its memory."""
+    """Some rows were logged more than once. They share a random key, or the metrics would reward memory."""
 
     common: np.ndarray
-    """The fingerprints whose rows draw their own lots all the same."""
+    """The fingerprints whose rows each get a random key all the same."""
 
     @classmethod
     def find(cls, config: Config, sketch: Sketch, sample: np.ndarray) -> "Copies | None":
@@ -61,11 +61,10 @@ def ranks(config: Config, rows: pa.Table, numbers: np.ndarray, copies: Copies | 
     random_keys = random_shares(copies.stand_ins(config, rows, numbers) if copies else numbers, "split")
     if config.data.holdout == "rows":
         return read_times(config, rows) + 1j * random_keys if config.data.time else 1j * random_keys
-    # All rows of an entity rank at least as high as its own lot, so none of a held-out one stays behind.
+    # All rows of an entity rank at least as high as its random key, so a held-out one leaves none behind.
     keys = {name: id_keys(name, rows[name]) for name in rank_columns(config)}
-    return 1j * np.max(
-        [np.where(it == MISSING, random_keys, random_shares(it, name)) for name, it in keys.items()], 0
-    )
+    by_id = [np.where(ids == MISSING, random_keys, random_shares(ids, name)) for name, ids in keys.items()]
+    return 1j * np.max(by_id, 0)
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,6 @@ class Split:
     lowest_ranks: dict[str, complex]
     """Each cut part, with the rank at which it starts, from the lowest."""
     copies: Copies | None = None
-
-    @property
-    def columns(self) -> list[str]:
-        return rank_columns(self.config, self.copies) if self.lowest_ranks else []
 
     def parts_of(self, rows: pa.Table, numbers: np.ndarray) -> dict[str, np.ndarray]:
         """For each part, which of the rows are in it."""
@@ -89,7 +84,9 @@ class Split:
 
     def columns_from(self, source: str) -> list[str]:
         """What must be read of the files of one source, beside the inputs and the targets."""
-        return time_columns(self.config) * (source in LEARNT_SOURCES) + self.columns * (source == "train")
+        times = time_columns(self.config) if source in LEARNT_SOURCES else []
+        is_cut = source == "train" and self.lowest_ranks
+        return times + rank_columns(self.config, self.copies) if is_cut else times
 
     def parts_from(self, source: str, rows: pa.Table, numbers: np.ndarray) -> dict[str, np.ndarray]:
         if source == "train":

@@ -1,4 +1,4 @@
-"""Which files and rows a model has learnt from, so that none is learnt twice, or judged on."""
+"""Which files and rows a model has learnt from, so that none is learnt twice, or evaluated on."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +50,7 @@ class TrainedRows:
         by_name, by_content = (dict(self.files[:, [key, 2]].tolist()) for key in (0, 1))
         runs = np.array([by_name.get(_name(file), 0) for file in files])
         others = np.flatnonzero(runs == 0)
-        runs[others] = [by_content.get(it, 0) for it in _contents([files[place] for place in others])]
+        runs[others] = [by_content.get(key, 0) for key in _contents([files[place] for place in others])]
         return runs
 
     def has_rows(self, config: Config, rows: Sketches) -> bool:
@@ -61,9 +61,8 @@ class TrainedRows:
         added = [(_name(file), content, run) for file, content in zip(files, _contents(files), strict=True)]
         runs = (*self.runs, rows)[-MAX_RUNS:]
         older = [{kind: _thinned(sketch) for kind, sketch in run.items()} for run in runs[:-RECENT_RUNS]]
-        return TrainedRows(
-            np.concatenate([self.files, np.array(added, np.uint64)]), (*older, *runs[-RECENT_RUNS:])
-        )
+        all_files = np.concatenate([self.files, np.array(added, np.uint64)])
+        return TrainedRows(all_files, (*older, *runs[-RECENT_RUNS:]))
 
     def save(self, path: str) -> None:
         arrays = {"files": self.files}

@@ -36,7 +36,7 @@ def record_trained_rows(scan: InputScan, sources: Sources) -> None:
 
 
 def refuse_repeats(sources: Sources, learnt: TrainedRows, stats_by_part: dict[str, PartStats]) -> None:
-    """No row is to be learnt twice, or both learnt and judged on."""
+    """No row is to be learnt twice, or both learnt and evaluated on."""
     config, training = stats_by_part["train"].config, stats_by_part["train"].sketches
     parent = sources.parent.path if sources.parent else ""
     if sources.learns and learnt.has_rows(config, training):
@@ -85,24 +85,21 @@ def collapsed_tail(scan: InputScan, held_out: list[File]) -> Drift | None:
 def save_warm_start_data(scan: InputScan, sources: Sources, fitted: Fitted, written: Written) -> None:
     parent, folder = sources.parent, scan.folder.handover
     if parent and not sources.learns:
-        for name in set(storage.names_in(parent.handover)) - {
-            IN_HANDOVER.state,
-            IN_HANDOVER.trained_rows,
-            storage.CHECKSUMS,
-        }:
+        left_out = {IN_HANDOVER.state, IN_HANDOVER.trained_rows, storage.CHECKSUMS}
+        for name in set(storage.names_in(parent.handover)) - left_out:
             storage.copy(parent.handover.entry(name), folder.entry(name))
         return
     uses = {
-        str(index): np.add(it, fitted.occurrences.get(index, 0), dtype=np.float32)
-        for index, it in written.occurrences.items()
+        str(index): np.add(counts, fitted.occurrences.get(index, 0), dtype=np.float32)
+        for index, counts in written.occurrences.items()
     }
     VocabCounts(fitted.usage, uses).save(folder)
     chain = parent.chain if parent else RunChain(0, 0, written.labels, {})
     if "train" in scan.rows:  # A refit leaves the next run to be compared with the larger part.
-        shares = {name: dict(own) for name, own in fitted.shares.items()}
-        for name, own in shares.items():
-            if "unknown" in own:  # Held-out rows show best how much of the next run's will be new.
-                own["unknown"] = max(own["unknown"], written.unknown_shares.get(name, 0) - own["null"])
+        shares = {name: dict(share) for name, share in fitted.shares.items()}
+        for name, share in shares.items():
+            if "unknown" in share:  # Held-out rows show best how much of the next run's will be new.
+                share["unknown"] = max(share["unknown"], written.unknown_shares.get(name, 0) - share["null"])
         chain = replace(chain, shares=shares, means=fitted.means | _label_means(scan.stats_by_part["train"]))
     labels = chain.first_labels
     if labels.lowest is None:  # Format 1 kept no range, and a few new rows could give a narrow one.
@@ -117,13 +114,12 @@ def report_changes(scan: InputScan, sources: Sources, fitted: Fitted) -> dict[st
     if not (parent := sources.parent):
         return {}
     added, dropped = {}, {}
-    for now, then in zip(fitted.encoder.layout.fields, load_layout(parent.model.encoder).fields, strict=True):
-        if not now.parents:
-            origins = fitted.origins[now.index][1:]
-            added[now.name] = int((origins <= 0).sum())
-            dropped[now.name] = (
-                then.size - 1 - np.count_nonzero(np.bincount(np.abs(origins), minlength=1)[1:])
-            )
+    for new, old in zip(fitted.encoder.layout.fields, load_layout(parent.model.encoder).fields, strict=True):
+        if not new.parents:
+            origins = fitted.origins[new.index][1:]
+            added[new.name] = int((origins <= 0).sum())
+            kept = np.count_nonzero(np.bincount(np.abs(origins), minlength=1)[1:])
+            dropped[new.name] = old.size - 1 - kept
     chain = RunChain.load(scan.folder.handover)
     before = fitted.carried_means | parent.chain.means | _label_before(scan.config, parent.chain)
     drift = find_moves(before, chain.means)
@@ -136,8 +132,8 @@ def report_changes(scan: InputScan, sources: Sources, fitted: Fitted) -> dict[st
     if sources.skipped:
         rest = "They are skipped" if sources.learns else "No step is taken"
         scan.progress.note(f"{parent.path} has learnt from {sources.skipped:,} of these files. {rest}.")
-    for it in drift:
-        scan.progress.note(str(it))
+    for change in drift:
+        scan.progress.note(str(change))
     return {
         "from": parent.path,
         "runs": parent.chain.runs,
@@ -161,7 +157,6 @@ def _label_before(config: Config, chain: RunChain) -> Means:
     if name in chain.means:
         return {name: chain.means[name]}
     # Format 1 has only the first run's labels, without the negatives that it dropped.
-    labels = replace(
-        labels, weight=labels.total + (labels.weight - labels.total) / config.data.keep_negatives
-    )
+    negatives = (labels.weight - labels.total) / config.data.keep_negatives
+    labels = replace(labels, weight=labels.total + negatives)
     return {name: [labels.mean, labels.deviation, chain.rows]}

@@ -1,4 +1,4 @@
-"""Track records that must not leak, row weights, down-sampling, and honest cold splits."""
+"""Target encodings that must not leak, row weights, down-sampling, and honest cold splits."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ def with_column(rows, name, values):
 
 
 def record_slots(folder, rows, *overrides):
-    """Each part's lots and track records, in an order that labels do not change."""
+    """Each part's encoded rows and target encodings, in an order that labels do not change."""
     pq.write_table(rows, folder / "train.parquet")
     _, prepared = prepared_for(settings_for(folder), "model.track_records=true", *overrides)
     slots = np.concatenate([np.r_[field.slots] for field in prepared.layout.fields if field.kind == "record"])
@@ -38,7 +38,7 @@ def test_no_row_sees_its_own_label_or_a_held_out_one(tmp_path, time):
     after = after_flipping(np.concatenate([numbers["valid"], numbers["test"]]))
     assert all((after[part][1] == before[part][1]).all() for part in before)
 
-    # One flip moves the mean label a little, and the records of its user's rows in other folds a lot.
+    # One flip moves the mean label a little, and the encodings of its user's rows in other folds far.
     change = np.abs(
         after_flipping(numbers["train"][0])["train"][1].view("f") - before["train"][1].view("f")
     ).max(1)
@@ -46,7 +46,7 @@ def test_no_row_sees_its_own_label_or_a_held_out_one(tmp_path, time):
 
 
 def test_ids_that_carry_no_signal_do_not_look_as_if_they_did(tmp_path):
-    """A record that held its row's own label would give a training loss far below that of a coin."""
+    """A target encoding that held its row's own label would give a training loss far below that of a coin."""
     rows, random = make_rows(6000), np.random.default_rng(5)
     rows = with_column(
         with_column(rows, "click", random.integers(0, 2, 6000)), "user", random.integers(0, 2000, 6000)
@@ -58,7 +58,7 @@ def test_ids_that_carry_no_signal_do_not_look_as_if_they_did(tmp_path):
     )
 
 
-def test_a_record_is_kept_for_the_context_that_matters_and_hidden_with_its_id(tmp_path):
+def test_a_target_encoding_is_kept_for_the_context_that_matters_and_hidden_with_its_id(tmp_path):
     rows = make_rows()
     pq.write_table(rows.append_column("shelf", rows["genre"]), tmp_path / "train.parquet")
     _, prepared = prepared_for(

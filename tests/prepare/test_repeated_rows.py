@@ -1,4 +1,4 @@
-"""Rows that come twice, within a log or in other files, never flatter a figure."""
+"""Rows that come twice, within a log or in other files, never flatter a metric."""
 
 from functools import partial
 
