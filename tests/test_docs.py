@@ -162,7 +162,7 @@ def test_commands_and_options_that_the_prose_names_exist():
 
 
 def test_the_config_reference_is_up_to_date():
-    page = runpy.run_path(ROOT / "docs/generate_config_reference.py")["page"]()
+    page = runpy.run_path(str(ROOT / "docs/generate_config_reference.py"))["page"]()
     assert (ROOT / "docs/config.md").read_text() == page
 
 

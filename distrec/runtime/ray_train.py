@@ -1,4 +1,8 @@
-"""Running a job in Ray Train workers, and starting them again when one is lost."""
+"""Running a job in Ray Train workers, and starting them again when one is lost.
+
+Ray Train's own retries and elastic scaling survive the same losses. But they also retry a wrong config, count
+losses over a job's whole life, and go on with fewer workers whether or not the tables then fit in memory.
+"""
 
 import logging
 import os
