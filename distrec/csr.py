@@ -12,7 +12,7 @@ def csr_from_counts(counts: np.ndarray, columns: np.ndarray, values: np.ndarray,
 
 
 def concatenated_ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The places of several stretches, one after another."""
+    """The indices of several slices, one after another."""
     return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 
 

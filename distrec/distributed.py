@@ -42,15 +42,15 @@ class Workers:
         return [torch.device(self.device.type, index) for index in self.all_reduce(indices).tolist()]
 
     def shard_of(self, rows: range, rank: int | None = None) -> range:
-        """This worker's, or another's, stretch of some rows."""
+        """This worker's, or another's, slice of some rows."""
         rank = self.rank if rank is None else rank
         return rows[len(rows) * rank // self.count : len(rows) * (rank + 1) // self.count]
 
     def all_gather_rows(self, matrix: torch.Tensor, rows: range) -> None:
-        """Give every worker the others' shares of these rows of the matrix. Every worker must call this."""
+        """Give every worker the others' shards of these rows of the matrix. Every worker must call this."""
         for rank in range(self.count if self.count > 1 else 0):
-            if share := self.shard_of(rows, rank):
-                part = matrix[share.start : share.stop]
-                reachable = part.to(self.device)
+            if shard := self.shard_of(rows, rank):
+                block = matrix[shard.start : shard.stop]
+                reachable = block.to(self.device)
                 dist.broadcast(reachable, rank)
-                part.copy_(reachable)
+                block.copy_(reachable)

@@ -24,13 +24,11 @@ MAX_SCANNED_FIELDS = 256
 CONTEXT_FRACTION = 0.25
 # How often a stage hid each field is worked out from this many draws of its masks.
 REPLAYED_ROWS = 1024
+# The adaptive ratio rises from the first over this many stages. A spared field keeps this much of its weight.
+RAMP_STAGES, FIRST_RATIO, SPARING = 20, 0.1, 0.1
 
 Stage = tuple[int, list[float]]
 """A stage of adaptive sampling, and its weights."""
-
-RAMP_STAGES = 20
-FIRST_RATIO = 0.1
-SPARING = 0.1
 
 
 class Masks:
@@ -51,11 +49,85 @@ class Masks:
         draw(keys, self._count_odds, self._weights, self._fields, hidden)
 
 
+class Sampler:
+    """A row's masks follow from the seed, the step and the row's position in the global batch."""
+
+    def __init__(self, layout: Layout, settings: Sampling, seed: int) -> None:
+        self._layout, self._settings, self._seed = layout, settings, seed
+        self._content = [field.index for field in layout.content]
+        context = sorted({field.index for field in layout.given("context")} - set(self._content))
+        ratio = 0.0 if settings.strategy == "none" else settings.max_ratio
+        self._masks = {
+            "cold": Masks([field.index for field in layout.ids], settings.cold_ratio),
+            "content": Masks(self._content, ratio),
+            "context": Masks(context, ratio * CONTEXT_FRACTION),
+        }
+        self._adaptive = settings.strategy == "adaptive" and bool(ratio and self._content)
+        self.stage: tuple[int, list[float], Sequence[Stage]] = (0, [], ())
+        """The stage of adaptive sampling, its weights and the stages before it: all that it remembers."""
+
+    def enter_stage(self, stage: int, importance_of: Callable[[list[int]], np.ndarray]) -> None:
+        """At each new stage, adaptive sampling raises its ratio and asks what the model now relies on."""
+        if self._adaptive and stage != self.stage[0]:
+            earlier = [past for past in self._stages() if past[0] < stage]
+            self.return_to(stage, weights_at(stage, importance_of(self._content)).tolist(), earlier)
+
+    def return_to(self, stage: int, weights: list[float], earlier: Sequence[Stage] = ()) -> None:
+        self.stage = (stage, weights, earlier)
+        if stage:
+            self._masks["content"] = self._masks_at(stage, weights)
+
+    def hidden(self, step: int, positions: np.ndarray) -> np.ndarray:
+        """Which fields [rows, fields] this step hides."""
+        hidden = np.zeros((len(positions), len(self._layout.fields)), bool)
+        for purpose, masks in self._masks.items():
+            masks.draw(random_bits(positions, purpose, self._seed, step), hidden)
+        return hidden
+
+    def schedule(self) -> dict[str, Any]:
+        """The adaptive stages so far: each one's ratio and, by field, the share of its values hidden."""
+        stages = self._stages()
+        shares = np.zeros((len(stages), len(self._layout.fields)))
+        for row, (stage, weights) in enumerate(stages):
+            hidden = np.zeros((REPLAYED_ROWS, shares.shape[1]), bool)
+            self._masks_at(stage, weights).draw(random_bits(np.arange(REPLAYED_ROWS), stage), hidden)
+            shares[row] = hidden.mean(0).round(3)
+        return {
+            "stages": [stage for stage, _ in stages],
+            "ratios": [ratio_at(stage, self._settings.max_ratio) for stage, _ in stages],
+            "hidden": {self._layout.fields[index].name: shares[:, index].tolist() for index in self._content},
+        }
+
+    def _stages(self) -> list[Stage]:
+        stage, weights, earlier = self.stage
+        return [*earlier, (stage, weights)] if stage else []
+
+    def _masks_at(self, stage: int, weights: list[float]) -> Masks:
+        return Masks(self._content, ratio_at(stage, self._settings.max_ratio), np.array(weights))
+
+
+def stage_at(step: int, steps_per_epoch: int, epochs: int) -> int:
+    """The paper's epoch e, from 1. A run of under 20 epochs goes through all 20 stages, faster."""
+    return 1 + max(step // steps_per_epoch, step * RAMP_STAGES // (steps_per_epoch * epochs))
+
+
+def ratio_at(stage: int, max_ratio: float) -> float:
+    first = min(FIRST_RATIO, max_ratio)
+    return min(max_ratio, first + stage * (max_ratio - first) / RAMP_STAGES)
+
+
+def weights_at(stage: int, importance: np.ndarray) -> np.ndarray:
+    """Each field's chance to be drawn: its importance, except that early stages spare the most important."""
+    threshold = 1.1 / (1 + math.exp(3 - stage)) * importance.max()
+    weights = np.where(importance > threshold, SPARING * importance, importance)
+    return weights / weights.sum()
+
+
 def _binomial_cdf(count: int, rate: float) -> np.ndarray:
     """P(X <= k) for k below the count."""
     if rate == 0:
         return np.ones(count)
-    factorials, k = np.array([math.lgamma(it + 1) for it in range(count + 1)]), np.arange(count)
+    factorials, k = np.array([math.lgamma(n + 1) for n in range(count + 1)]), np.arange(count)
     choices = factorials[count] - factorials[k] - factorials[count - k]
     return np.cumsum(np.exp(choices + k * math.log(rate) + (count - k) * math.log1p(-rate)))
 
@@ -111,77 +183,3 @@ def _draw_from_tree(
             while node:
                 tree[node] -= weight
                 node //= 2
-
-
-class Sampler:
-    """A row's masks follow from the seed, the step and the row's position in the global batch."""
-
-    def __init__(self, layout: Layout, settings: Sampling, seed: int) -> None:
-        self._layout, self._settings, self._seed = layout, settings, seed
-        self._content = [field.index for field in layout.content]
-        context = sorted({field.index for field in layout.given("context")} - set(self._content))
-        ratio = 0.0 if settings.strategy == "none" else settings.max_ratio
-        self._masks = {
-            "cold": Masks([field.index for field in layout.ids], settings.cold_ratio),
-            "content": Masks(self._content, ratio),
-            "context": Masks(context, ratio * CONTEXT_FRACTION),
-        }
-        self._adaptive = settings.strategy == "adaptive" and bool(ratio and self._content)
-        self.stage: tuple[int, list[float], Sequence[Stage]] = (0, [], ())
-        """The stage of adaptive sampling, its weights and the stages before it: all that it remembers."""
-
-    def enter_stage(self, stage: int, importance_of: Callable[[list[int]], np.ndarray]) -> None:
-        """At each new stage, adaptive sampling raises its ratio and asks what the model now relies on."""
-        if self._adaptive and stage != self.stage[0]:
-            earlier = [it for it in self._stages() if it[0] < stage]
-            self.return_to(stage, weights_at(stage, importance_of(self._content)).tolist(), earlier)
-
-    def return_to(self, stage: int, weights: list[float], earlier: Sequence[Stage] = ()) -> None:
-        self.stage = (stage, weights, earlier)
-        if stage:
-            self._masks["content"] = self._masks_at(stage, weights)
-
-    def hidden(self, step: int, positions: np.ndarray) -> np.ndarray:
-        """Which fields [rows, fields] this step hides."""
-        hidden = np.zeros((len(positions), len(self._layout.fields)), bool)
-        for purpose, masks in self._masks.items():
-            masks.draw(random_bits(positions, purpose, self._seed, step), hidden)
-        return hidden
-
-    def schedule(self) -> dict[str, Any]:
-        """The adaptive stages so far: each one's ratio and, by field, the share of its values hidden."""
-        stages = self._stages()
-        shares = np.zeros((len(stages), len(self._layout.fields)))
-        for own, (stage, weights) in zip(shares, stages, strict=True):
-            hidden = np.zeros((REPLAYED_ROWS, len(own)), bool)
-            self._masks_at(stage, weights).draw(random_bits(np.arange(REPLAYED_ROWS), stage), hidden)
-            own[:] = hidden.mean(0).round(3)
-        return {
-            "stages": [stage for stage, _ in stages],
-            "ratios": [ratio_at(stage, self._settings.max_ratio) for stage, _ in stages],
-            "hidden": {self._layout.fields[index].name: shares[:, index].tolist() for index in self._content},
-        }
-
-    def _stages(self) -> list[Stage]:
-        stage, weights, earlier = self.stage
-        return [*earlier, (stage, weights)] if stage else []
-
-    def _masks_at(self, stage: int, weights: list[float]) -> Masks:
-        return Masks(self._content, ratio_at(stage, self._settings.max_ratio), np.array(weights))
-
-
-def stage_at(step: int, steps_per_epoch: int, epochs: int) -> int:
-    """The paper's epoch e, from 1. A run of under 20 epochs goes through all 20 stages, faster."""
-    return 1 + max(step // steps_per_epoch, step * RAMP_STAGES // (steps_per_epoch * epochs))
-
-
-def ratio_at(stage: int, max_ratio: float) -> float:
-    first = min(FIRST_RATIO, max_ratio)
-    return min(max_ratio, first + stage * (max_ratio - first) / RAMP_STAGES)
-
-
-def weights_at(stage: int, importance: np.ndarray) -> np.ndarray:
-    """Each field's chance to be drawn: its importance, except that early stages spare the most important."""
-    threshold = 1.1 / (1 + math.exp(3 - stage)) * importance.max()
-    weights = np.where(importance > threshold, SPARING * importance, importance)
-    return weights / weights.sum()

@@ -6,15 +6,16 @@ from typing import Self
 import numba
 import numpy as np
 import torch
+from torch import Tensor
 
 from distrec.embeddings.tables import LocalShard, RowWiseAdagrad, TableSpec
 
 
 class PlainTables:
     _optimiser: RowWiseAdagrad
-    _squares: list[torch.Tensor]
+    _squares: list[Tensor]
 
-    def __init__(self, specs: list[TableSpec], weights: list[torch.Tensor]) -> None:
+    def __init__(self, specs: list[TableSpec], weights: list[Tensor]) -> None:
         self.specs, self._weights = specs, weights
 
     @classmethod
@@ -25,29 +26,22 @@ class PlainTables:
         tables._squares = [torch.zeros(spec.field.size, device=device) for spec in specs]
         return tables
 
-    def fetch(self, codes: list[torch.Tensor]) -> list[torch.Tensor]:
+    def fetch(self, codes: list[Tensor]) -> list[Tensor]:
         self._codes = codes
         return [weights.index_select(0, rows) for weights, rows in zip(self._weights, codes, strict=True)]
 
-    def update(self, gradients: list[torch.Tensor]) -> None:
+    def update(self, gradients: list[Tensor]) -> None:
         for tensors in zip(self._weights, self._squares, self._codes, gradients, strict=True):
             step = step_on_cpu if tensors[0].is_cpu else step_on_any_device
             step(*tensors, self._optimiser.learning_rate, self._optimiser.epsilon)
 
     def parts(self) -> Iterator[LocalShard]:
-        return (
-            LocalShard(spec, 0, *own)
-            for spec, *own in zip(self.specs, self._weights, self._squares, strict=True)
-        )
+        tables = zip(self.specs, self._weights, self._squares, strict=True)
+        return (LocalShard(spec, 0, weights, squares) for spec, weights, squares in tables)
 
 
 def step_on_any_device(
-    weights: torch.Tensor,
-    squares: torch.Tensor,
-    codes: torch.Tensor,
-    gradients: torch.Tensor,
-    rate: float,
-    epsilon: float,
+    weights: Tensor, squares: Tensor, codes: Tensor, gradients: Tensor, rate: float, epsilon: float
 ) -> None:
     """Row-wise Adagrad as FBGEMM does it: a repeated row's gradients are summed before the step."""
     # No size here depends on the data, as that of `unique` would: a GPU need not wait for the host.
@@ -59,12 +53,7 @@ def step_on_any_device(
 
 
 def step_on_cpu(
-    weights: torch.Tensor,
-    squares: torch.Tensor,
-    codes: torch.Tensor,
-    gradients: torch.Tensor,
-    rate: float,
-    epsilon: float,
+    weights: Tensor, squares: Tensor, codes: Tensor, gradients: Tensor, rate: float, epsilon: float
 ) -> None:
     """The same step in one pass over the rows, which on a CPU is several times as fast."""
     pairs = np.sort(codes.numpy().astype(np.int64) << 32 | np.arange(len(codes)))

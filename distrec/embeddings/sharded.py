@@ -1,5 +1,6 @@
 """Large tables sharded across workers by TorchRec, with the optimiser fused into their backward pass."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -33,7 +34,7 @@ class ShardedTables:
 
     def fetch(self, codes: list[torch.Tensor]) -> list[torch.Tensor]:
         named = {_name(spec): rows for spec, rows in zip(self.specs, codes, strict=True)}
-        fetched = {name: rows for it in self._collections for name, rows in it.fetch(named).items()}
+        fetched = ChainMap(*(collection.fetch(named) for collection in self._collections))
         self._fetched = [fetched[name] for name in named]
         return [rows.detach() for rows in self._fetched]
 
@@ -41,7 +42,22 @@ class ShardedTables:
         torch.autograd.backward(self._fetched, gradients)
 
     def parts(self) -> Iterator[LocalShard]:
-        return (part for collection in self._collections for part in collection.parts())
+        return (shard for collection in self._collections for shard in collection.parts())
+
+
+def plan_by_rows(
+    collection: EmbeddingCollection, sharder: EmbeddingCollectionSharder, devices: list[torch.device]
+) -> ShardingPlan:
+    """Split every table evenly across the workers, whose devices are given by rank."""
+    split = {table.name: row_wise(compute_kernel="fused") for table in collection.embedding_configs()}
+    plan = construct_module_sharding_plan(collection, split, sharder, 1, len(devices), devices[0].type)
+    # TorchRec works a GPU out from the rank, which is right only if every node has as many workers.
+    for table in plan.values():
+        table.sharding_spec.shards = [
+            ShardMetadata(shard.shard_offsets, shard.shard_sizes, f"rank:{rank}/{devices[rank]}")
+            for rank, shard in zip(table.ranks, table.sharding_spec.shards, strict=True)
+        ]
+    return ShardingPlan({"": plan})
 
 
 class _Collection:
@@ -72,8 +88,8 @@ class _Collection:
         # Nothing is pooled, so any division into bags will do. An even one suits the kernels best.
         bags = torch.arange(self.batch_size - 1, -1, -1, dtype=torch.int32, device=values.device)
         lengths = torch.cat([(bags + len(codes[name])) // self.batch_size for name in names])
-        found = self.module(KeyedJaggedTensor(names, values.long(), lengths=lengths, stride=self.batch_size))
-        return {name: found[name].values() for name in names}
+        jagged = self.module(KeyedJaggedTensor(names, values.long(), lengths=lengths, stride=self.batch_size))
+        return {name: jagged[name].values() for name in names}
 
     def parts(self) -> Iterator[LocalShard]:
         weights, states = self.module.state_dict(), self.module.fused_optimizer.state_dict()["state"]
@@ -82,24 +98,8 @@ class _Collection:
             for place, shard in enumerate(weights[key].local_shards()):
                 if len(shard.tensor):
                     squares = states[key][f"{_name(spec)}.momentum1"].local_shards()[place].tensor
-                    yield LocalShard(
-                        spec, shard.metadata.shard_offsets[0], shard.tensor.detach(), squares.view(-1)
-                    )
-
-
-def plan_by_rows(
-    collection: EmbeddingCollection, sharder: EmbeddingCollectionSharder, devices: list[torch.device]
-) -> ShardingPlan:
-    """Split every table evenly across the workers, whose devices are given by rank."""
-    split = {table.name: row_wise(compute_kernel="fused") for table in collection.embedding_configs()}
-    plan = construct_module_sharding_plan(collection, split, sharder, 1, len(devices), devices[0].type)
-    # TorchRec works a GPU out from the rank, which is right only if every node has as many workers.
-    for table in plan.values():
-        table.sharding_spec.shards = [
-            ShardMetadata(shard.shard_offsets, shard.shard_sizes, f"rank:{rank}/{devices[rank]}")
-            for rank, shard in zip(table.ranks, table.sharding_spec.shards, strict=True)
-        ]
-    return ShardingPlan({"": plan})
+                    start = shard.metadata.shard_offsets[0]
+                    yield LocalShard(spec, start, shard.tensor.detach(), squares.view(-1))
 
 
 def _name(spec: TableSpec) -> str:

@@ -68,15 +68,15 @@ class Tables(Protocol):
 
 def initialise(tables: Tables, seed: int) -> None:
     """Give each row a first value that does not depend on how its table is sharded."""
-    for part in tables.parts():
-        dim, stop = part.spec.dim, part.start + len(part.rows)
-        part.rows.zero_()
-        for first in range(part.start - part.start % _ROWS_PER_SEED, stop, _ROWS_PER_SEED):
-            random = torch.Generator().manual_seed(seed_of("table", seed, part.spec.field.index, first))
-            count = min(_ROWS_PER_SEED, part.spec.field.size - first)
+    for shard in tables.parts():
+        dim, stop = shard.spec.dim, shard.start + len(shard.rows)
+        shard.rows.zero_()
+        for first in range(shard.start - shard.start % _ROWS_PER_SEED, stop, _ROWS_PER_SEED):
+            random = torch.Generator().manual_seed(seed_of("table", seed, shard.spec.field.index, first))
+            count = min(_ROWS_PER_SEED, shard.spec.field.size - first)
             values = torch.randn(count, dim, generator=random) * INITIAL_DEVIATION
-            low, high = max(first, part.start), min(first + count, stop)
-            part.rows[low - part.start : high - part.start, :dim] = values[low - first : high - first]
+            low, high = max(first, shard.start), min(first + count, stop)
+            shard.rows[low - shard.start : high - shard.start, :dim] = values[low - first : high - first]
 
 
 def start_from(tables: Tables, field: Field, codes: torch.Tensor, vectors: torch.Tensor) -> None:
@@ -86,7 +86,7 @@ def start_from(tables: Tables, field: Field, codes: torch.Tensor, vectors: torch
         raise InputError(
             f"{field.side}.vectors has vectors of {vectors.shape[1]} numbers. Set model.dim to that."
         )
-    for part in tables.parts():
-        if part.spec.field == field:
-            own = (codes >= part.start) & (codes < part.start + len(part.rows))
-            part.rows[codes[own].long() - part.start, : dims[0]] = vectors[own].to(part.rows.device)
+    for shard in tables.parts():
+        if shard.spec.field == field:
+            local = (codes >= shard.start) & (codes < shard.start + len(shard.rows))
+            shard.rows[codes[local].long() - shard.start, : dims[0]] = vectors[local].to(shard.rows.device)

@@ -9,7 +9,7 @@ from distrec.features.keys import MISSING
 
 Metrics = dict[str, float | None]
 """A metric that the rows leave undefined, such as the AUC of one class, is None."""
-Tally = tuple[np.ndarray, np.ndarray]
+Terms = tuple[np.ndarray, np.ndarray]
 """Places among a metric's sums, and what some rows add to each."""
 
 # AUC counts scores within one bin as tied. Bins of 3e-5 in the logit suit rare clicks as well as common.
@@ -21,10 +21,10 @@ class MetricSums(ABC):
     """Adding those of other rows gives the metrics of all."""
 
     def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
-        np.add.at(self.sums, *self.tally(scores, labels, weights, users))
+        np.add.at(self.sums, *self.terms(scores, labels, weights, users))
 
     @abstractmethod
-    def tally(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Tally:
+    def terms(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Terms:
         """Any thread may call this. All the rows of one user must come in one call."""
 
     @abstractmethod
@@ -35,7 +35,7 @@ class RatingMetrics(MetricSums):
     def __init__(self) -> None:
         self.sums = np.zeros(4)
 
-    def tally(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Tally:
+    def terms(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Terms:
         errors = np.abs(scores - labels)
         totals = len(scores), weights.sum(), (weights * errors**2).sum(), (weights * errors).sum()
         return np.arange(4), np.array(totals)
@@ -49,7 +49,7 @@ class ClickMetrics(MetricSums):
     def __init__(self) -> None:
         self.sums = np.zeros(5 + 2 * _BINS)
 
-    def tally(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Tally:
+    def terms(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Terms:
         losses = log_losses(scores, labels)
         named = users != MISSING
         by_user = _auc_by_user(scores[named], labels[named], weights[named], users[named])
@@ -73,6 +73,10 @@ class ClickMetrics(MetricSums):
             "ne": _ratio(loss, entropy),
             "calibration": _ratio(predicted, clicked),
         }
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.maximum(logits, -700)))
 
 
 def log_losses(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -101,9 +105,8 @@ def _auc_by_user(
     firsts = np.flatnonzero(new_user[ties])
     skips_before = np.cumsum(skips) - skips
     skips_below = skips_before - np.repeat(skips_before[firsts], np.diff(firsts, append=len(ties)))
-    wins, clicks, skips = (
-        np.add.reduceat(it, firsts) for it in (clicks * (skips_below + skips / 2), clicks, skips)
-    )
+    wins = np.add.reduceat(clicks * (skips_below + skips / 2), firsts)
+    clicks, skips = np.add.reduceat(clicks, firsts), np.add.reduceat(skips, firsts)
     both = (clicks > 0) & (skips > 0)
     weight = (clicks + skips)[both]
     return float((wins[both] / (clicks * skips)[both] * weight).sum()), float(weight.sum())
@@ -111,7 +114,3 @@ def _auc_by_user(
 
 def _ratio(top: float, bottom: float) -> float | None:
     return top / bottom if bottom > 0 and math.isfinite(top) else None
-
-
-def probabilities(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.maximum(logits, -700)))

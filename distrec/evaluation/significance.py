@@ -11,30 +11,15 @@ from distrec.errors import InputError
 from distrec.features.keys import MISSING
 from distrec.hashing import random_bits
 
+# Users are hashed into groups for the jackknife, and a difference must rest on a few of the groups.
+GROUPS, MIN_GROUPS = 64, 5
 CHANGE_GROUPS = 16
+FALSE_ALARMS = 0.05
+"""The most often that a run within the tolerance fails, over all slices and metrics together."""
+LOSS_METRICS = ("logloss", "rmse")
 
 MetricOfRows = Callable[[np.ndarray], float | None]
 """A metric of the rows that a mask picks."""
-
-GROUPS = 64
-
-FALSE_ALARMS = 0.05
-"""The most often that a run within the tolerance fails, over all slices and metrics together."""
-MIN_GROUPS = 5
-LOSS_METRICS = ("logloss", "rmse")
-
-
-class GroupedSums(Protocol):
-    """One run's metrics, summed by hashed group of users, so that each can be had without any one group."""
-
-    rows: int
-    finite: bool
-
-    def estimates(self) -> "dict[str, Estimate]": ...
-
-
-PairedSums = Mapping[str, Sequence[GroupedSums]]
-"""By slice, the sums of the candidate and of the other run."""
 
 
 class ClusteredSample:
@@ -65,16 +50,29 @@ class ClusteredSample:
     def error_of_change(self, before: MetricOfRows, after: MetricOfRows) -> float | None:
         """For a metric that is no mean, such as AUC: from how its change varies between groups of users."""
         groups = (self._users % CHANGE_GROUPS == group for group in range(min(CHANGE_GROUPS, self._count)))
-        pairs = [(before(own), after(own)) for own in groups]
+        pairs = [(before(group), after(group)) for group in groups]
         changes = [new - old for old, new in pairs if old is not None and new is not None]
         return float(np.std(changes, ddof=1) / len(changes) ** 0.5) if len(changes) > 1 else None
 
 
+class GroupedSums(Protocol):
+    """One run's metrics, summed by hashed group of users, so that each can be had without any one group."""
+
+    rows: int
+    finite: bool
+
+    def estimates(self) -> "dict[str, Estimate]": ...
+
+
+PairedSums = Mapping[str, Sequence[GroupedSums]]
+"""By slice, the sums of the candidate and of the other run."""
+
+
 @dataclass(frozen=True)
 class Estimate:
-    figure: float | None
+    value: float | None
     without_each: np.ndarray
-    """[GROUPS]: the figure of all the other groups."""
+    """[GROUPS]: the metric over all the other groups."""
     groups: int
     """How many of the groups it rests on."""
 
@@ -100,9 +98,9 @@ class Difference:
 
     @property
     def value(self) -> float | None:
-        if self.run.figure is None or self.other.figure is None:
+        if self.run.value is None or self.other.value is None:
             return None
-        return self.run.figure - self.other.figure
+        return self.run.value - self.other.value
 
     def bounds(self, tail: float = 0.025) -> list[float] | None:
         """The true difference lies beyond each with the chance `tail`. None if too few users tell."""
@@ -116,31 +114,32 @@ class Difference:
         if not (bounds := self.bounds(tail)):
             return False
         least_harm = bounds[0] if is_loss else -bounds[1]
-        return least_harm > tolerance * (self.other.figure or 0)
+        return least_harm > tolerance * (self.other.value or 0)
 
 
 def paired_test(slices: PairedSums, tolerance: float) -> dict[str, Any]:
     """The report that docs/daily.md describes."""
     differences: dict[tuple[str, str], Difference] = {}
     for name, (run, other) in slices.items():
-        theirs = other.estimates()
-        differences |= {(name, key): Difference(it, theirs[key]) for key, it in run.estimates().items()}
-    finite, other_finite = (all(it.finite for it in sums) for sums in zip(*slices.values(), strict=True))
-    tests = sum(it.bounds() is not None for it in differences.values())
+        ours, theirs = run.estimates(), other.estimates()
+        differences |= {(name, key): Difference(ours[key], theirs[key]) for key in ours}
+    finite, other_finite = (all(sums.finite for sums in side) for side in zip(*slices.values(), strict=True))
+    tests = sum(difference.bounds() is not None for difference in differences.values())
     if finite and other_finite and not tests:
         raise InputError("Too few users have rows that count here to tell two runs apart. Give more rows.")
 
     reasons = [] if finite else ["some of its scores are not finite"]
     report: dict[str, Any] = {name: {"rows": run.rows} for name, (run, _) in slices.items()}
-    for (name, key), it in differences.items():
+    for (name, key), difference in differences.items():
         # Bonferroni's correction, which holds however much the slices and metrics overlap.
-        worse = it.is_worse(key in LOSS_METRICS, tolerance, FALSE_ALARMS / max(tests, 1))
-        reasons += [f"{name} {key}"] * worse
+        worse = difference.is_worse(key in LOSS_METRICS, tolerance, FALSE_ALARMS / max(tests, 1))
+        if worse:
+            reasons.append(f"{name} {key}")
         report[name][key] = {
-            "run": it.run.figure,
-            "other": it.other.figure,
-            "difference": it.value,
-            "interval": it.bounds(),
+            "run": difference.run.value,
+            "other": difference.other.value,
+            "difference": difference.value,
+            "interval": difference.bounds(),
             "worse": worse,
         }
     return {"worse": bool(reasons), "reasons": reasons, "tolerance": tolerance, "slices": report}

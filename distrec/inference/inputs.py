@@ -19,7 +19,7 @@ from distrec.errors import InputError, did_you_mean
 from distrec.features.list_parsing import field_at
 from distrec.readers.parquet import VirtualColumns
 
-CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, pa.ArrowException)
+_CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, pa.ArrowException)
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 _SPELT = (str, numbers.Real, np.bool_, decimal.Decimal, datetime.date, uuid.UUID)
 
@@ -77,8 +77,8 @@ def entity_rows(config: Config, side: str, given: Any) -> list[pa.Table]:
         return [name for name in brought if name in rows.column_names]
 
     # A dict that lacks a feature takes the stored one, whatever the other dicts have.
-    runs = groupby(enumerate(given), key=lambda it: features_of(it[1]))
-    return [rows.select([columns[0], *names]).take([place for place, _ in run]) for names, run in runs]
+    runs = groupby(range(len(given)), key=lambda place: features_of(given[place]))
+    return [rows.select([columns[0], *names]).take(list(run)) for names, run in runs]
 
 
 def pair_rows(config: Config, given: Any, name: str) -> pa.Table:
@@ -96,13 +96,13 @@ def _converted(rows: Any, needed: set[str] | None) -> tuple[pa.Table, dict[str, 
         names, arrays, faults = [], [], {}
         for name, values in columns:
             try:
-                arrays.append(as_array(values))
+                arrays.append(_as_array(values))
                 names.append(str(name))
-            except CONVERSION_ERRORS as error:
+            except _CONVERSION_ERRORS as error:
                 faults[str(name)] = str(error)
         # A model with no IDs can score rows that bring no column, so their count must not be lost.
         return pa.table(arrays, names) if arrays else pa.table({"": pa.nulls(count)}).select([]), faults
-    except (*CONVERSION_ERRORS, AttributeError) as error:
+    except (*_CONVERSION_ERRORS, AttributeError) as error:
         raise InputError(f"Cannot read the rows as an Arrow table or a data frame: {error}") from None
 
 
@@ -119,7 +119,8 @@ def _columns_of(rows: Any, needed: set[str] | None) -> tuple[list[tuple[Any, Any
         columns = [(name, values) for name, values in rows.items() if is_needed(name)]
         return columns, 0 if columns else max(map(len, rows.values()), default=0)
     if levels := getattr(getattr(rows, "index", None), "names", None):  # pandas
-        if lifted := [it for it in levels if it is not None and is_needed(it) and it not in rows.columns]:
+        wanted = [name for name in levels if name is not None and is_needed(name)]
+        if lifted := [name for name in wanted if name not in rows.columns]:
             rows = rows.reset_index(lifted)
         # Converting the frame as a whole takes longer than scoring a hundred rows.
         return [(name, column.values) for name, column in rows.items() if is_needed(name)], len(rows)
@@ -156,13 +157,13 @@ def _with_columns(rows: pa.Table, needed: list[str], name: str) -> pa.Table:
     return rows
 
 
-def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
+def _as_array(values: Any) -> pa.Array | pa.ChunkedArray:
     """NaN is a null. Values that share no Arrow type become text, as they would be in a text file."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes):
         raise TypeError("it holds one value, where a list of them was expected.")
-    with suppress(*CONVERSION_ERRORS):
+    with suppress(*_CONVERSION_ERRORS):
         return pa.array(values, from_pandas=True)
     cells = [None if _is_null(value) else value for value in values]
     given = [cell for cell in cells if cell is not None]
@@ -171,7 +172,7 @@ def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
     if all(isinstance(cell, numbers.Integral) for cell in given):
         whole = [None if cell is None else int(cell) for cell in cells]
         for kind in (pa.int64(), pa.uint64()):
-            with suppress(*CONVERSION_ERRORS):
+            with suppress(*_CONVERSION_ERRORS):
                 return pa.array(whole, kind)
     return pa.array([None if cell is None else _text(cell) for cell in cells], pa.large_string())
 
@@ -180,7 +181,7 @@ def _lists(cells: list) -> pa.Array:
     if not all(cell is None or isinstance(cell, _LISTS) for cell in cells):
         raise TypeError("it holds both lists and single values. Make each a list.")
     offsets = np.cumsum([0, *(0 if cell is None else len(cell) for cell in cells)])
-    members = as_array([member for cell in cells if cell is not None for member in cell])
+    members = _as_array([member for cell in cells if cell is not None for member in cell])
     return pa.LargeListArray.from_arrays(offsets, members, mask=pa.array([cell is None for cell in cells]))
 
 

@@ -56,7 +56,7 @@ class TrainedModel(Recommendable, ABC):
             return self._predict_table(as_table(rows, wanted), absent)
         scores = np.empty(len(rows))
         for places in by_keys(rows, wanted):  # Each row brings its own features, or takes stored ones.
-            scores[places] = self._predict_table(as_table([rows[it] for it in places], wanted), absent)
+            scores[places] = self._predict_table(as_table([rows[at] for at in places], wanted), absent)
         return scores
 
     def recommend(
@@ -77,11 +77,8 @@ class TrainedModel(Recommendable, ABC):
             None if items is None else entity_rows(config, "item", items),
         )
         recommender = Recommender(self, request)
-        rows = (
-            [self.catalogues["user"].rows.select([0])]
-            if users is None
-            else entity_rows(config, "user", users)
-        )
+        known = self.catalogues["user"]
+        rows = [known.rows.select([0])] if users is None else entity_rows(config, "user", users)
         return pa.concat_tables(map(recommender, recommender.batches(rows)))
 
     def required_columns(self, absent: Collection[str] = ()) -> list[str]:
@@ -116,13 +113,11 @@ class TrainedModel(Recommendable, ABC):
         return self.score(self.encode(rows).inputs)
 
     def _predict_table(self, table: pa.Table, absent: Collection[str]) -> np.ndarray:
-        given, size = set(table.schema.names), batch_rows(self.config)
+        given, features, size = set(table.schema.names), self.config.features, batch_rows(self.config)
         for name in self.required_columns(absent):
             if name not in given:
-                hint = (
-                    f" To score without it, pass absent=[{name!r}]." if name in self.config.features else ""
-                )
-                raise InputError(f"The rows have no column {name!r}.{hint}")
+                hint = f" To score without it, pass absent=[{name!r}]."
+                raise InputError(f"The rows have no column {name!r}.{hint if name in features else ''}")
         table = hiding(table, absent)
         if table.num_rows <= size:
             return self._scores(table) if table.num_rows else np.empty(0)

@@ -51,11 +51,8 @@ def check_replaceable(target: str, inputs: list[str]) -> None:
         if path in inputs:
             raise InputError(f"{path} is among the rows to score. Give another output.")
         named_so = path == target or _ANY_PART.fullmatch(path.rpartition("/")[2])
-        if (
-            storage.exists(path)
-            and (storage.is_folder(path) or storage.size_of(path))
-            and not (named_so and _holds_scores(path))
-        ):
+        filled = storage.exists(path) and (storage.is_folder(path) or storage.size_of(path))
+        if filled and not (named_so and _holds_scores(path)):
             raise InputError(f"{path} exists and is not distrec's scores. Remove it, or give another output.")
 
     storage.map_requests(check, paths, target)
@@ -72,18 +69,6 @@ def passed_schema(files: list[File], names: list[str], config: Config) -> pa.Sch
             kinds = {pa.int64() if pa.types.is_floating(kind) else kind for kind in kinds}
         fields.append((name, _common_type(kinds)))
     return pa.schema(fields)
-
-
-def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
-    if len(kinds := kinds - {pa.null()} or {pa.string()}) == 1:
-        return kinds.pop()
-    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
-    if pa.uint64() not in kinds:
-        with suppress(pa.ArrowTypeError, pa.ArrowInvalid):
-            return pa.unify_schemas([pa.schema([("", it)]) for it in kinds], promote_options="permissive")[
-                0
-            ].type
-    return pa.large_string()
 
 
 def write_output(target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> int:
@@ -128,6 +113,22 @@ def write_part(path: str, schema: pa.Schema, tables: Iterable[pa.Table], staging
     return rows
 
 
+def as_written(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    with naming("A column that is passed through differs in type between files, and"):
+        return table.cast(schema)
+
+
+def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    if len(kinds := kinds - {pa.null()} or {pa.string()}) == 1:
+        return kinds.pop()
+    kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+    if pa.uint64() not in kinds:
+        with suppress(pa.ArrowTypeError, pa.ArrowInvalid):
+            schemas = [pa.schema([("", kind)]) for kind in kinds]
+            return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    return pa.large_string()
+
+
 def _remove_parts(folder: str, first: int) -> None:
     """The first part goes first, since it marks a whole output."""
     parts = [f"{folder}/{name}" for name in storage.names_in(folder) if _ANY_PART.fullmatch(name)][first:]
@@ -135,19 +136,15 @@ def _remove_parts(folder: str, first: int) -> None:
     storage.remove_files(parts[1:])
 
 
-def as_written(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    with naming("A column that is passed through differs in type between files, and"):
-        return table.cast(schema)
-
-
 def _schema(file: File, names: list[str], config: Config) -> pa.Schema:
     if file.parquet:
         with reading_file(file), open_parquet(file.parquet) as parquet:
-            own = parquet.schema_arrow
+            stored = parquet.schema_arrow
         if virtual := [name for name in names if name in file.virtual.names]:
             for rows in islice(read_file(file, virtual, config), 1):
-                own = pa.schema([*own, *rows.schema])
-        return pa.schema([own.field(name) if name in own.names else (name, pa.string()) for name in names])
+                stored = pa.schema([*stored, *rows.schema])
+        fields = [stored.field(name) if name in stored.names else (name, pa.string()) for name in names]
+        return pa.schema(fields)
     # Text has no types. A column comes back as integers if that changes none of its cells.
     whole = set(names)
     for rows in read_file(file, names, config) if names else ():

@@ -26,7 +26,7 @@ from distrec.readers.targets import LARGEST_FLOAT32, read_labels, read_times, re
 _PAIR = np.dtype([("user", "i8"), ("item", "i8"), ("weight", "f4"), ("time", "f8")])
 
 RANK = "rank"
-MAX_USERS_AT_ONCE, MAX_RESULTS_AT_ONCE = 1 << 13, 1 << 20
+MAX_USERS_PER_BATCH, MAX_RESULTS_PER_BATCH = 1 << 13, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,8 @@ class GivenPairs:
 
     @classmethod
     def of(cls, config: Config, exclude: Iterable[pa.Table], history: Iterable[pa.Table]) -> "GivenPairs":
-        parts = [_pairs(config, rows, False) for rows in exclude] + [
-            _pairs(config, rows, True) for rows in history
-        ]
+        parts = [_pairs(config, rows, learnt=False) for rows in exclude]
+        parts += [_pairs(config, rows, learnt=True) for rows in history]
         pairs = np.concatenate([np.empty(0, _PAIR), *parts])[::-1]
         pairs = pairs[pairs["item"] != MISSING]
         order = np.lexsort((-pairs["time"], pairs["user"]))
@@ -50,13 +49,15 @@ class GivenPairs:
 
     def by(self, user_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The pairs of these users: the user's place among them, the item's key, and the weight."""
-        starts, stops = (np.searchsorted(self.users, user_keys, it) for it in ("left", "right"))
+        starts, stops = (np.searchsorted(self.users, user_keys, end) for end in ("left", "right"))
         at = concatenated_ranges(starts, stops - starts)
         return np.repeat(np.arange(len(user_keys)), stops - starts), self.items[at], self.weights[at]
 
 
 @dataclass(frozen=True)
 class Request:
+    """What a caller asks of `recommend`, read once and then shared by all batches of users."""
+
     k: int
     pairs: GivenPairs
     items: list[pa.Table] | None
@@ -80,32 +81,17 @@ class Request:
 def each_once(config: Config, side: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Each entity's first row. A user with no ID is one cold user, and an item with none is no candidate."""
     columns = described_by(config, side)
-    met = [KeyIndex(np.array([MISSING] * (side == "item"), np.int64))]
+    indexes = [KeyIndex(np.array([MISSING] if side == "item" else [], np.int64))]
     for rows in tables:
         keys = id_keys(columns[0], rows[columns[0]])
-        fresh = KeyIndex(keys).find(keys) == np.arange(len(keys))
-        for index in met:
-            fresh &= index.find(keys) < 0
-        keys = keys[fresh]
-        while met and len(met[-1].keys) <= len(keys):  # Merging equal sizes keeps the indexes few.
-            keys = np.concatenate([met.pop().keys, keys])
-        met.append(KeyIndex(keys))
-        yield picked(rows, columns, np.flatnonzero(fresh))
-
-
-def _pairs(config: Config, rows: pa.Table, learnt: bool) -> np.ndarray:
-    pairs, data = np.zeros(rows.num_rows, _PAIR), config.data
-    pairs["user"], pairs["item"] = (id_keys(name, rows[name]) for name in id_columns(config))
-    if learnt:
-        weights = read_weights(config, rows) if data.weight in rows.column_names else np.nan
-        if np.greater(weights, LARGEST_FLOAT32).any() or np.less(weights, 0).any():
-            raise InputError(f"The weight {data.weight!r} must be a finite number, zero or more.")
-        chosen = read_labels(config, rows) > 0 if data.label in rows.column_names else True
-        pairs["weight"] = np.where(chosen, weights, 0)
-        pairs["time"] = (
-            np.nan_to_num(read_times(config, rows), nan=np.inf) if data.time in rows.column_names else np.inf
-        )
-    return pairs
+        first = KeyIndex(keys).find(keys) == np.arange(len(keys))
+        for index in indexes:
+            first &= index.find(keys) < 0
+        keys = keys[first]
+        while indexes and len(indexes[-1].keys) <= len(keys):  # Merging equal sizes keeps the indexes few.
+            keys = np.concatenate([indexes.pop().keys, keys])
+        indexes.append(KeyIndex(keys))
+        yield picked(rows, columns, np.flatnonzero(first))
 
 
 @dataclass(frozen=True)
@@ -127,7 +113,7 @@ class Recommendable:
     """How many users and items to score at once."""
 
     @abstractmethod
-    def embed(self, side: str, rows: pa.Table, fresh: FoldIn | None = None) -> np.ndarray:
+    def embed(self, side: str, rows: pa.Table, fold_in: FoldIn | None = None) -> np.ndarray:
         """What `score_matrix` needs to know of each user or item."""
 
     @abstractmethod
@@ -165,7 +151,7 @@ class Recommender:
         if request.items is None:
             self._ids, self._index, self._items = catalogue.rows.column(0), catalogue.index, model.all_items()
         else:
-            self._ids = pa.chunked_array([it for rows in request.items for it in rows.column(0).chunks])
+            self._ids = pa.chunked_array([ids for rows in request.items for ids in rows.column(0).chunks])
             self._index = KeyIndex(id_keys(config.item.id, self._ids))
             self._items = model.embed_all("item", request.items)
 
@@ -176,7 +162,7 @@ class Recommender:
     def batches(self, users: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The users' rows, each user once, in batches whose results take bounded memory."""
         results = max(min(self._request.k, self.candidates), 1)
-        size = int(np.clip(MAX_RESULTS_AT_ONCE // results, 1, MAX_USERS_AT_ONCE))
+        size = int(np.clip(MAX_RESULTS_PER_BATCH // results, 1, MAX_USERS_PER_BATCH))
         for rows in each_once(self._model.config, "user", users):
             # Copies, because a pickled slice would carry its whole table.
             for start in range(0, max(rows.num_rows, 1), size):
@@ -194,19 +180,26 @@ class Recommender:
 
     def __call__(self, users: pa.Table) -> pa.Table:
         """The first column of `users` is their ID."""
-        model, config = self._model, self._model.config
-        rows, item_keys, weights = self._request.pairs.by(id_keys(config.user.id, users.column(0)))
-        fresh = FoldIn(*(it[weights != 0] for it in (rows, item_keys, weights)))
-        embedded, left_out = model.embed("user", users, fresh), self.left_out(users)
-        best, scores = top_k(
-            embedded, self._items, left_out, self._request.k, model.score_matrix, model.block
-        )
+        model, config, request = self._model, self._model.config, self._request
+        rows, item_keys, weights = request.pairs.by(id_keys(config.user.id, users.column(0)))
+        fold_in = FoldIn(*(column[weights != 0] for column in (rows, item_keys, weights)))
+        embedded, left_out = model.embed("user", users, fold_in), self.left_out(users)
+        best, scores = top_k(embedded, self._items, left_out, request.k, model.score_matrix, model.block)
         who, place = np.nonzero(best >= 0)
-        return pa.table(
-            {
-                config.user.id: users.column(0).take(who),
-                config.item.id: self._ids.take(best[who, place]),
-                RANK: (place + 1).astype(np.int32),
-                SCORE: model.reported(scores[who, place].astype(np.float64)),
-            }
-        )
+        ids = {config.user.id: users.column(0).take(who), config.item.id: self._ids.take(best[who, place])}
+        reported = model.reported(scores[who, place].astype(np.float64))
+        return pa.table(ids | {RANK: (place + 1).astype(np.int32), SCORE: reported})
+
+
+def _pairs(config: Config, rows: pa.Table, learnt: bool) -> np.ndarray:
+    pairs, data = np.zeros(rows.num_rows, _PAIR), config.data
+    pairs["user"], pairs["item"] = (id_keys(name, rows[name]) for name in id_columns(config))
+    if learnt:
+        weights = read_weights(config, rows) if data.weight in rows.column_names else np.nan
+        if np.greater(weights, LARGEST_FLOAT32).any() or np.less(weights, 0).any():
+            raise InputError(f"The weight {data.weight!r} must be a finite number, zero or more.")
+        chosen = read_labels(config, rows) > 0 if data.label in rows.column_names else True
+        pairs["weight"] = np.where(chosen, weights, 0)
+        timed = data.time in rows.column_names
+        pairs["time"] = np.nan_to_num(read_times(config, rows), nan=np.inf) if timed else np.inf
+    return pairs

@@ -1,4 +1,4 @@
-"""The items that each user has met, which are never recommended to them."""
+"""The items that each user has seen, which are never recommended to them."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -20,17 +20,16 @@ def write_seen(
 ) -> None:
     """All pairs of `data.train`. A ranking model keeps the extra confidence of those that it learnt from."""
     places = [PARTS.index(part) for part in ("train", *interactions.cut_parts)]
-    schema = pa.schema(
-        {"user": pa.int32(), "item": pa.int32()} | ({"extra": pa.float32()} if extra_of else {})
-    )
+    schema = pa.schema({"user": pa.int32(), "item": pa.int32()})
+    if extra_of:
+        schema = schema.append(pa.field("extra", pa.float32()))
 
     def tables() -> Iterator[pa.Table]:
         for shard in map_in_threads(read_pairs, interactions.shard_paths):
             pairs = shard.where(np.isin(shard.parts, places))
             if len(pairs.users):
-                yield pa.table(
-                    [pairs.users, pairs.items, *([extra_of(pairs)] if extra_of else [])], schema=schema
-                )
+                extra = [extra_of(pairs)] if extra_of else []
+                yield pa.table([pairs.users, pairs.items, *extra], schema=schema)
 
     write_arrow(path, schema, tables())
 
@@ -57,11 +56,10 @@ class Seen:
         order, parts = np.argsort(homes, kind="stable"), []
         counts = np.zeros(len(users), np.int64)
         for home in np.unique(homes[homes >= 0]):
-            batch, own = self._batches[home], homes == home
-            starts, stops = (
-                np.searchsorted(batch["user"].to_numpy(), users[own], it) for it in ("left", "right")
-            )
-            counts[own] = stops - starts
+            batch, here = self._batches[home], homes == home
+            stored = batch["user"].to_numpy()
+            starts, stops = (np.searchsorted(stored, users[here], end) for end in ("left", "right"))
+            counts[here] = stops - starts
             at = concatenated_ranges(starts, stops - starts)
             extra = batch["extra"].to_numpy()[at] if "extra" in batch.column_names else np.zeros(len(at))
             parts.append((batch["item"].to_numpy()[at], extra))

@@ -65,11 +65,11 @@ def _users_class(module: str, name: str) -> type[Model]:
     if os.getcwd() not in sys.path:  # Python puts it there for `python -m`, but not for a command.
         sys.path.append(os.getcwd())
     try:
-        found = getattr(importlib.import_module(module), name, None)
+        kind = getattr(importlib.import_module(module), name, None)
     except ImportError as error:
         raise InputError(
             f"model.name: cannot import {module}: {error}. It must be installed, or in the working folder."
         ) from None
-    if not (isinstance(found, type) and issubclass(found, Model)):
+    if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise InputError(f"model.name: {module} has no subclass of distrec.models.Model called {name!r}.")
-    return found
+    return kind

@@ -1,4 +1,4 @@
-"""What the training loop, sampling and scoring ask of a model."""
+"""What the training loop, sampling and scoring ask of a model, and the file of its weights."""
 
 from typing import Any, ClassVar
 
@@ -44,15 +44,9 @@ class Model(nn.Module, Configurable):
 
     def l2_shares(self) -> list[float]:
         """For each of `parameters()`."""
-        tables = {
-            id(it)
-            for module in self.modules()
-            if isinstance(module, Fields)
-            for it in module.parameters(False)
-        }
-        return [
-            1.0 if id(parameter) in tables else self.layers_share_of_l2 for parameter in self.parameters()
-        ]
+        fields = [module for module in self.modules() if isinstance(module, Fields)]
+        tables = {id(table) for module in fields for table in module.parameters(False)}
+        return [1.0 if id(tensor) in tables else self.layers_share_of_l2 for tensor in self.parameters()]
 
     def table_specs(self) -> list[TableSpec]:
         return [module.spec for module in self.modules() if isinstance(module, LargeField)]
@@ -66,5 +60,5 @@ def save_weights(model: nn.Module, path: str) -> None:
 def load_weights(model: nn.Module, path: str) -> None:
     """A buffer that the file is too old to have keeps its first value, which must then change nothing."""
     stored = model.state_dict()
-    buffers = {name: it for name, it in model.named_buffers() if name in stored}
+    buffers = {name: buffer for name, buffer in model.named_buffers() if name in stored}
     model.load_state_dict(buffers | safetensors.torch.load(storage.read_bytes(path)))

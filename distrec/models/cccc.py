@@ -50,11 +50,8 @@ class Tower(nn.Module):
         collaborative = identity.vector
         if batch.noise:  # Cold sampling shows attention what an untrained vector looks like.
             cold = batch.codes[:, self.id.spec.field.slots] == UNKNOWN
-            collaborative = torch.addcmul(
-                collaborative,
-                (cold * INITIAL_DEVIATION).to(collaborative.dtype),
-                batch.noise.normal(collaborative),
-            )
+            deviation = (cold * INITIAL_DEVIATION).to(collaborative.dtype)
+            collaborative = torch.addcmul(collaborative, deviation, batch.noise.normal(collaborative))
 
         content = self.later_layers(self.first_layer(features), batch)  # Eq. 5, and the layers above it.
         content = self.norm(batch.dropout(content, self.dropout))
@@ -74,9 +71,8 @@ class Attention(nn.Module):
             nn.init.normal_(parameter, std=INITIAL_DEVIATION)
 
     def forward(self, collaborative: torch.Tensor, content: torch.Tensor, batch: Batch) -> torch.Tensor:
-        first, second = (
-            batch.dropout(self.layer(it).tanh(), self.dropout) for it in (collaborative, content)
-        )
+        vectors = (collaborative, content)
+        first, second = (batch.dropout(self.layer(vector).tanh(), self.dropout) for vector in vectors)
         return gate(torch.sigmoid((first - second) @ self.head)).float()  # Eq. 6: a softmax of two.
 
 
@@ -126,8 +122,4 @@ class ACCM(CCCC):
     It is CC-CC's forerunner, with neither the linear module nor the bi-interaction.
     """
 
-    defaults: ClassVar[dict[str, Any]] = {
-        **CCCC.defaults,
-        "model.linear": False,
-        "model.bi_interaction": False,
-    }
+    defaults = CCCC.defaults | {"model.linear": False, "model.bi_interaction": False}

@@ -1,4 +1,4 @@
-"""Wide&Deep: Cheng et al., "Wide & Deep Learning for Recommender Systems"."""
+"""Wide&Deep (Cheng et al., "Wide & Deep Learning for Recommender Systems"), and NFM as a variant of it."""
 
 from typing import Any, ClassVar
 
@@ -23,10 +23,8 @@ class WideDeep(Model):
         super().__init__()
         self.fields = Fields(layout.inputs, settings.dim)
         self.crosses = Fields(layout.features("cross"), dim=0)
-        widths = [*settings.hidden, 1]
-        self.first_layer = FoldedLinear(
-            self.fields, widths[0], singles=not self.reads_pairs, pairs=self.reads_pairs
-        )
+        widths, pairs = [*settings.hidden, 1], self.reads_pairs
+        self.first_layer = FoldedLinear(self.fields, widths[0], singles=not pairs, pairs=pairs)
         self.later_layers = MLP(widths, settings.dropout)
 
     def forward(self, batch: Batch) -> torch.Tensor:

@@ -44,8 +44,9 @@ def task_of(config: Config) -> "Task":
 @dataclass(frozen=True)
 class Task(ABC):
     report_view: type[RunView]
+    """How the report and a sweep name and read this task's metrics."""
     models: ClassVar[Mapping[str, type[Configurable]]]
-    """The built-in ones."""
+    """The built-in models, by name."""
     loop: ClassVar[type[Loop]]
     trained_model: ClassVar[type[TrainedModel]]
     leaves_out_seen: ClassVar[bool]
@@ -57,10 +58,12 @@ class Task(ABC):
     def model_class(self, config: Config) -> type[Configurable]: ...
 
     @abstractmethod
-    def model_defaults(self, config: Config) -> dict[str, Any]: ...
+    def model_defaults(self, config: Config) -> dict[str, Any]:
+        """By dotted key, the chosen model's defaults that need no data."""
 
     @abstractmethod
-    def with_data_defaults(self, config: Config, size: Size, on_gpus: bool) -> Config: ...
+    def with_data_defaults(self, config: Config, size: Size, on_gpus: bool) -> Config:
+        """The config with the defaults that follow from the size of the data filled in."""
 
     @abstractmethod
     def search_space(self, config: Config) -> SearchSpace:
@@ -69,15 +72,17 @@ class Task(ABC):
     @abstractmethod
     def prepare(
         self, scan: InputScan, sources: Sources, side_tables: SideTables, side_ids: SideIds
-    ) -> Unfinished: ...
+    ) -> Unfinished:
+        """Fit the encoder and write the shards: all of the prepared folder but its manifest."""
 
     @abstractmethod
     def memory_plan(
         self, config: Config, layout: Layout, size: Size, entities: Callable[[str], int]
     ) -> MemoryPlan:
-        """`entities` counts a side's, with or without training rows."""
+        """What each worker needs. `entities` counts a side's users or items, trained or not."""
 
     def refit_data(self, job: Job, position: Position) -> Prepared:
+        """The prepared data that the refit of a finished job trains on."""
         return job.prepared.final
 
     @abstractmethod
@@ -94,7 +99,7 @@ class Task(ABC):
         """Train the refit of a job, from its best state and its metrics. Returns how many rows it added."""
 
     def save_warm_start_state(self, job: Job, position: Position, folder: HandoverPaths) -> bool:
-        """Returns whether the task has any."""
+        """Save what the next run starts from. Returns False if the task has no warm start."""
         return False
 
     @abstractmethod

@@ -16,9 +16,7 @@ from distrec.distributed import Workers
 from distrec.parallel import MAX_THREADS, MapFn, map_in_threads, usable_cores
 from distrec.prepare.scan import InputScan
 from distrec.prepare.sources import Sources, load_side_tables
-from distrec.prepare.warm_start import (
-    record_trained_rows,
-)
+from distrec.prepare.warm_start import record_trained_rows
 from distrec.progress import OneStage, Progress
 from distrec.readers.files import File
 from distrec.shards.prepared import Prepared
@@ -67,24 +65,16 @@ def fit(job: Job, workers: Workers, map_fn: MapFn, progress: Progress) -> dict[s
         gc.collect()
         progress = OneStage(progress, REFITTING)
         progress.stage(REFITTING, 1)
-        state, refit = job.folder.state(position.best), refit_job(job, position)
+        state, refit = job.folder.state(position.best), _refit_job(job, position)
         metrics["refit"] = {"rows": task.refit(job, state, refit, metrics, workers, map_fn, progress)}
     return metrics
-
-
-def refit_job(job: Job, position: Position) -> Job:
-    """Once the metrics are measured, one more epoch takes in the rows that were cut for them."""
-    config = with_settings(
-        job.config, {"train.epochs": 1}
-    )  # More would overfit these rows, and forget others.
-    return Job(config, task_of(config).refit_data(job, position), job.folder.refit, job.lease)
 
 
 def last_job(job: Job) -> tuple[Job, Position | None]:
     """The job, or its refit if that is under way or done; and how far it has come."""
     position = latest_position(job.folder)
     if job.prepared.refit and position and position.done and not job.trial:
-        job = refit_job(job, position)
+        job = _refit_job(job, position)
         position = latest_position(job.folder)
     return job, position
 
@@ -98,3 +88,10 @@ def write_bundle(job: Job, state: StatePaths, folder: BundlePaths) -> None:
     for side in config.entities:
         save_catalogue(prepared.interactions.catalogue(side).only_listed(), folder.catalogue(side))
     seal_bundle(folder, config, task_of(config).trained_model.gather(config, prepared, state, folder))
+
+
+def _refit_job(job: Job, position: Position) -> Job:
+    """Once the metrics are measured, one more epoch takes in the rows that were cut for them."""
+    # More epochs would overfit these rows, and forget others.
+    config = with_settings(job.config, {"train.epochs": 1})
+    return Job(config, task_of(config).refit_data(job, position), job.folder.refit, job.lease)

@@ -34,11 +34,9 @@ def settings_with(config: Config, flags: Key) -> dict[str, Any]:
     """By dotted key, the values of those that have any of the flags, the model's own included."""
     model = typed_settings(config.model, task_of(config).model_class(config).Settings)
     keys = (*Config.keys_with(flags), *(f"model.{key}" for key in model.keys_with(flags)))
-    settings = flattened(
-        config.model_dump(exclude=config.unused_keys)
-        | {"model": model.model_dump(exclude=config.unused_keys["model"])}
-    )
-    return {key: value for key, value in settings.items() if is_under(key, keys)}
+    unused = config.unused_keys
+    dumped = config.model_dump(exclude=unused) | {"model": model.model_dump(exclude=unused["model"])}
+    return {key: value for key, value in flattened(dumped).items() if is_under(key, keys)}
 
 
 def resolve(config: Config, size: Size, on_gpus: bool | None = None) -> Config:
@@ -48,7 +46,7 @@ def resolve(config: Config, size: Size, on_gpus: bool | None = None) -> Config:
 
 
 def with_parent_settings(config: Config) -> Config:
-    """The config with the earlier run's settings as its defaults. Stops if it describes another model."""
+    """The config with the parent run's settings as its defaults. Stops if it describes another model."""
     if not config.train.warm_start:
         return config
     parent = ParentRun.open(config.train.warm_start)
@@ -61,12 +59,12 @@ def with_parent_settings(config: Config) -> Config:
         if is_under(f"{section}.{key}", Config.keys_with(Key.INHERITED))
     }
     config = filled(config, inherited | {"train.epochs": 1})  # More only overfit the one day.
-    then, now = _fixed(before), _fixed(config)
-    for key in then | now:
-        if then.get(key) != now.get(key):
+    old, new = _fixed(before), _fixed(config)
+    for key in old | new:
+        if old.get(key) != new.get(key):
             raise InputError(
-                f"train.warm_start: {key} is {then.get(key, 'not set')} in {parent.path}, and "
-                f"{now.get(key, 'not set')} here. To change it, train without a warm start."
+                f"train.warm_start: {key} is {old.get(key, 'not set')} in {parent.path}, and "
+                f"{new.get(key, 'not set')} here. To change it, train without a warm start."
             )
     return _in_order_of(before, config)
 
@@ -75,30 +73,30 @@ def _fixed(config: Config) -> dict[str, Any]:
     settings = settings_with(config, Key.FIXED_IN_WARM_START)
     settings["data.logged_negatives"] = config.data.logged_negatives.get("train", 1)
     for side in ("user", "item", "context"):
-        settings |= {
-            f"{side}.features.{name}": it.kind for name, it in getattr(config, side).features.items()
-        }
+        for name, feature in getattr(config, side).features.items():
+            settings[f"{side}.features.{name}"] = feature.kind
     return settings
 
 
 def _in_order_of(before: Config, config: Config) -> Config:
     """A field's place follows from the order of the features, which means nothing to the user.
 
-    Its text is read as it was, or the earlier vocabulary would not find it.
+    Its text is read as it was, or the parent's vocabulary would not find it.
     """
     sides = {}
     for side in ("user", "item", "context"):
         section = getattr(config, side)
         features = {
-            name: section.features[name].model_copy(update={"normalize": then.normalize})
-            for name, then in getattr(before, side).features.items()
+            name: section.features[name].model_copy(update={"normalize": feature.normalize})
+            for name, feature in getattr(before, side).features.items()
         }
         sides[side] = section.model_copy(update={"features": features})
     return config.model_copy(update=sides)
 
 
 def _check_apart(output: str, parent: str) -> None:
-    one, other = (f"{os.path.realpath(it) if storage.is_local(it) else it}/" for it in (output, parent))
+    paths = (output, parent)
+    one, other = (f"{os.path.realpath(path) if storage.is_local(path) else path}/" for path in paths)
     if one.startswith(other) or other.startswith(one):
         raise InputError(
             f"output: a warm start never changes the run that it goes on from, {parent}. Give a folder "

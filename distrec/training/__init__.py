@@ -1,1 +1,1 @@
-"""The gradient loop, which is the same in one process and in each Ray Train worker."""
+"""The training loop and its checkpoints, which are the same in one process and in each Ray Train worker."""

@@ -1,4 +1,4 @@
-"""A job's folder of saved states.
+"""A job, how far it has come, and its folder of saved states.
 
 Each state has a folder of a new name, into which every worker writes its own part. A checkpoint exists once
 `latest.json` names it, which is one write. What that file no longer names is then deleted.
@@ -57,34 +57,33 @@ class Position:
 
 @dataclass(frozen=True)
 class State:
-    """Live tensors by name. Restoring writes into them."""
+    """All that training needs to go on exactly as if it had not stopped. Restoring writes into it."""
 
     replicated: dict[str, torch.Tensor] = field(default_factory=dict)
     tables: dict[str, Tables] = field(default_factory=dict)
     factors: dict[str, torch.Tensor] = field(default_factory=dict)
-    """Large matrices that every worker has whole, and saves a share of."""
+    """Large matrices that every worker has whole, and saves a shard of."""
     samplers: dict[str, Sampler] = field(default_factory=dict)
 
     def of_side(self, side: str) -> "State":
-        return State(
-            *({of_side(side, name): it for name, it in group.items()} for group in vars(self).values())
-        )
+        groups = vars(self).values()
+        return State(*({of_side(side, name): value for name, value in group.items()} for group in groups))
 
     def __or__(self, other: "State") -> "State":
-        return State(*(own | getattr(other, kind) for kind, own in vars(self).items()))
+        return State(*(group | getattr(other, kind) for kind, group in vars(self).items()))
 
     def save(self, folder: StatePaths, workers: Workers) -> bool:
         """Write this worker's part. Returns whether it is all finite."""
-        finite = all(bool(it.isfinite().all()) for it in self.replicated.values())
+        finite = all(bool(tensor.isfinite().all()) for tensor in self.replicated.values())
         for name, tables in self.tables.items():
             finite &= save_parts(tables, TablePaths(folder.entry(name)))
         for name, matrix in self.factors.items():
-            if share := workers.shard_of(range(len(matrix))):
-                finite &= save_rows(matrix[share.start : share.stop], share.start, folder.entry(name))
+            if shard := workers.shard_of(range(len(matrix))):
+                finite &= save_rows(matrix[shard.start : shard.stop], shard.start, folder.entry(name))
         if workers.rank == 0:
-            tensors = {name: it.detach().cpu().clone() for name, it in self.replicated.items()}
+            tensors = {name: tensor.detach().cpu().clone() for name, tensor in self.replicated.items()}
             storage.write_bytes(folder.replicated, safetensors.torch.save(tensors))
-            storage.write_json(folder.samplers, {name: it.stage for name, it in self.samplers.items()})
+            storage.write_json(folder.samplers, {name: self.samplers[name].stage for name in self.samplers})
         return finite
 
     def restore(self, folder: StatePaths) -> None:
@@ -124,12 +123,15 @@ def read_replicated(folder: StatePaths, expected: Mapping[str, torch.Tensor]) ->
         shapes = {name: tensor.shape for name, tensor in expected.items() if name.startswith(f"{kind} ")}
         sizes = [shape.numel() for shape in shapes.values()]
         if sum(sizes) == len(flat := saved.pop(kind)):
-            saved |= {
-                name: part.view(shapes[name]) for name, part in zip(shapes, flat.split(sizes), strict=True)
-            }
+            for name, values in zip(shapes, flat.split(sizes), strict=True):
+                saved[name] = values.view(shapes[name])
     if any(BUFFER.format("") not in name for name in saved.keys() ^ expected.keys()):
         raise InputError(f"The model's class has other parameters than it had when {folder} was saved.")
     return saved
+
+
+def buffers_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {BUFFER.format(name): buffer for name, buffer in model.named_buffers()}
 
 
 def latest_position(folder: JobPaths) -> Position | None:
@@ -186,20 +188,19 @@ class Checkpoints:
     def _write(self, position: Position) -> str:
         stamp = self._workers.all_reduce(torch.tensor(time.time_ns() * (self._workers.rank == 0)))
         name = f"state-{position.epoch}-{position.step}-{int(stamp):x}"
+        folder = self._job.folder.state(name)
         try:
-            finite = self._state.save(self._job.folder.state(name), self._workers)
-            storage.flush_to_disk(self._job.folder.state(name))
+            finite = self._state.save(folder, self._workers)
+            storage.flush_to_disk(folder)
         except OSError:
             with suppress(OSError):  # On a full disk, this gives the room back.
-                storage.remove(self._job.folder.state(name))
+                storage.remove(folder)
             raise
-        if self._workers.all_reduce(
-            torch.tensor(int(not finite))
-        ):  # This also waits for all to have written.
+        if self._workers.all_reduce(torch.tensor(int(not finite))):  # This also waits for all to write.
             raise Diverged(position.epoch)
         if self._workers.rank == 0:
-            storage.seal(self._job.folder.state(name))
-            storage.flush_to_disk(self._job.folder.state(name))
+            storage.seal(folder)
+            storage.flush_to_disk(folder)
         return name
 
     def _prune(self, position: Position) -> None:
@@ -221,9 +222,8 @@ class Checkpoints:
             raise self._unusable(str(error)) from None
 
     def _unusable(self, fault: str) -> InputError:
-        return InputError(
-            f"The checkpoint in {self._job.folder} is damaged: {fault}. Delete it to start again."
-        )
+        folder = self._job.folder
+        return InputError(f"The checkpoint in {folder} is damaged: {fault}. Delete it to start again.")
 
 
 def _latest(folder: JobPaths) -> dict | None:

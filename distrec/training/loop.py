@@ -17,8 +17,8 @@ from distrec.parallel import MapFn
 from distrec.progress import Progress
 from distrec.training.checkpoints import Checkpoints, Job, Position, State
 
-# Workers confer about this often: on the loss, on a checkpoint, and on whether to stop.
-SECONDS_BETWEEN_MEETINGS = 1.0
+# Workers sync about this often: on the loss, on a checkpoint, and on whether to stop.
+SECONDS_BETWEEN_SYNCS = 1.0
 SECONDS_BETWEEN_CURVE_POINTS = 10.0
 # Slow checkpoints are spaced out to take a tenth of the time, up to this many times `checkpoint_every`.
 MAX_SPACING = 20
@@ -55,18 +55,18 @@ class Loop(ABC):
 
     @abstractmethod
     def validate(self) -> tuple[float | None, MetricsBySlice]:
-        """A loss to stop by, and the figures behind it."""
+        """A loss to stop by, and the metrics behind it."""
 
     @abstractmethod
     def export(self, folder: StatePaths) -> dict[str, Any]:
-        """Make the state ready to score, and save what the bundle needs of it. Gives figures to report."""
+        """Make the state ready to score, and save what the bundle needs of it. Gives values to report."""
 
     @abstractmethod
     def evaluate(self, part: str) -> MetricsBySlice: ...
 
     @abstractmethod
     def diagnostics(self) -> dict[str, Any]:
-        """What the report shows beyond the figures. It comes after `export`."""
+        """What the report shows beyond the metrics. It comes after `export`."""
 
     def fit(self) -> dict[str, Any]:
         checkpoints = self._checkpoints = Checkpoints(self.job, self.state(), self.workers)
@@ -119,18 +119,17 @@ class Loop(ABC):
             began, taken = time.perf_counter(), min(stride, count - position.step)
             loss, rows = torch.zeros((), dtype=torch.float64, device=self.workers.device), 0
             for _ in range(taken):
-                own_loss, own_rows = next(steps)
-                loss, rows, position.step = loss + own_loss, rows + own_rows, position.step + 1
+                step_loss, step_rows = next(steps)
+                loss, rows, position.step = loss + step_loss, rows + step_rows, position.step + 1
                 self.progress.reached(position.step)
             stride = self._sync(loss.item(), rows, taken, began)
 
     def _sync(self, loss: float, rows: int, steps: int, began: float) -> int:
-        """The first worker's clock decides for all. Returns the steps to take before the next meeting."""
+        """The first worker's clock decides for all. Returns the steps to take before the next sync."""
         position, every, now = self.position, self.settings.checkpoint_every, time.monotonic()
         news = [time.perf_counter() - began, now >= self._checkpoint_due, self.progress.asked_to_stop()]
-        shared = torch.tensor(
-            [loss, rows, *(it * (self.workers.rank == 0) for it in news)], dtype=torch.float64
-        )
+        news = news if self.workers.rank == 0 else [0] * len(news)
+        shared = torch.tensor([loss, rows, *news], dtype=torch.float64)
         loss, all_rows, seconds, due, stop = self.workers.all_reduce(shared).tolist()
         if not math.isfinite(loss):
             raise Diverged(position.epoch)
@@ -146,10 +145,10 @@ class Loop(ABC):
         if stop:
             raise Stopped
         # Steps can differ in length, so the stride grows with care.
-        return max(min(int(steps * min(SECONDS_BETWEEN_MEETINGS, every) / seconds), 4 * steps), 1)
+        return max(min(int(steps * min(SECONDS_BETWEEN_SYNCS, every) / seconds), 4 * steps), 1)
 
     def _validate_epoch(self) -> None:
-        """Keep the state if it is the best so far or, with nothing to judge by, the last."""
+        """Keep the state if it is the best so far or, with nothing to validate on, the last."""
         position, epoch = self.position, self.position.epoch
         rows, seconds = position.rows, position.seconds
         for earlier in position.history:
@@ -157,27 +156,24 @@ class Loop(ABC):
         loss = position.loss / self.steps_in(epoch) if self.has_loss else None
         entry: dict[str, Any] = {"epoch": epoch, "loss": loss, "rows": rows, "seconds": seconds}
         position.history.append(entry)
-        judged = self.job.prepared.rows("valid") and (self.settings.epochs > 1 or self.job.trial)
-        figure, report = self.validate() if judged else (None, {})
+        validated = self.job.prepared.rows("valid") and (self.settings.epochs > 1 or self.job.trial)
+        valid_loss, report = self.validate() if validated else (None, {})
         if report:
             entry["valid"] = report
 
         lowest = math.inf if position.best_figure is None else position.best_figure
-        if (
-            figure < lowest + self.tolerance * abs(figure)
-            if figure is not None
-            else epoch == self.settings.epochs
-        ):
-            position.best_epoch, position.kept_figure = epoch, figure
-            position.best_figure = None if figure is None else min(lowest, figure)
+        good = valid_loss is not None and valid_loss < lowest + self.tolerance * abs(valid_loss)
+        if good or (valid_loss is None and epoch == self.settings.epochs):
+            position.best_epoch, position.kept_figure = epoch, valid_loss
+            position.best_figure = None if valid_loss is None else min(lowest, valid_loss)
             self._checkpoints.keep_as_best(position)
         self._log_epoch(entry)
 
     def _log_epoch(self, entry: dict[str, Any]) -> None:
         points = curve_points(entry)
         names = {"train/loss": "loss"} | {f"valid_as_is/{key}": f"valid {key}" for key in _SHOWN}
-        figures = "".join(f"{name} {points[key]:.4f}, " for key, name in names.items() if key in points)
-        self.progress.note(f"Epoch {entry['epoch']}: {figures}{points['train/rows_per_s']:,.0f} rows/s")
+        shown = "".join(f"{name} {points[key]:.4f}, " for key, name in names.items() if key in points)
+        self.progress.note(f"Epoch {entry['epoch']}: {shown}{points['train/rows_per_s']:,.0f} rows/s")
         self.progress.curves(self._steps_taken(), points)
         if self.position.kept_figure is not None:
             self.progress.judged(entry["epoch"], self.position.kept_figure, self.position.seconds)
@@ -190,7 +186,7 @@ def curve_points(entry: dict[str, Any]) -> dict[str, float]:
     """Of one epoch of the history."""
     points = {"train/loss": entry["loss"], "train/rows_per_s": entry["rows"] / entry["seconds"]} | {
         f"valid_{name}/{key}": value
-        for name, figures in entry.get("valid", {}).items()
-        for key, value in figures.items()
+        for name, metrics in entry.get("valid", {}).items()
+        for key, value in metrics.items()
     }
     return {name: value for name, value in points.items() if isinstance(value, float)}

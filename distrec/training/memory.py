@@ -45,7 +45,8 @@ class MemoryPlan:
     @property
     def table_bytes(self) -> float:
         """A worker's share of the rows, each with one number of optimiser state."""
-        return sum(4.0 * -(-it.field.size // self.workers) * (it.width + 1) for it in self.tables.values())
+        specs = self.tables.values()
+        return sum(4.0 * -(-spec.field.size // self.workers) * (spec.width + 1) for spec in specs)
 
     @property
     def gpu_bytes(self) -> float:
@@ -56,17 +57,14 @@ class MemoryPlan:
         return self.on_host + (self.table_bytes + self.on_device) * (not self.on_gpus)
 
     def __str__(self) -> str:
-        largest = sorted(
-            self.tables, key=lambda name: -self.tables[name].field.size * self.tables[name].width
-        )
-        named = [f"{it} {self.tables[it].field.size:,} x {self.tables[it].width}" for it in largest]
+        largest = sorted(self.tables.items(), key=lambda table: -table[1].field.size * table[1].width)
+        named = [f"{name} {spec.field.size:,} x {spec.width}" for name, spec in largest]
         if len(named) > MAX_TABLES_NAMED:
             named[MAX_TABLES_NAMED:] = [f"{len(named) - MAX_TABLES_NAMED} more"]
         split = f"split by rows across {self.workers} workers. Each"
         where = split if self.workers > 1 else "whole in one process, which"
-        need = (
-            f"{self.host_bytes / GB:.1f} GB" + f", and {self.gpu_bytes / GB:.1f} GB of its GPU" * self.on_gpus
-        )
+        on_gpu = f", and {self.gpu_bytes / GB:.1f} GB of its GPU" if self.on_gpus else ""
+        need = f"{self.host_bytes / GB:.1f} GB{on_gpu}"
         return f"Plan: large tables ({', '.join(named) or 'none'}) {where} needs about {need}."
 
     def refusal(self, needed: float, room: str) -> InputError:

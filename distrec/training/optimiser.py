@@ -66,11 +66,10 @@ class DenseOptimiser:
     def tensors(self) -> dict[str, torch.Tensor]:
         """Views of all the state, under names such as "momentum layers.0.bias"."""
         sizes = [shape.numel() for shape in self._shapes.values()]
+        vectors = (self.values, self.average, self._momentum, self._squares)
         return {
             f"{kind} {name}": part.view(shape)
-            for kind, flat in zip(
-                STATE_KINDS, (self.values, self.average, self._momentum, self._squares), strict=True
-            )
+            for kind, flat in zip(STATE_KINDS, vectors, strict=True)
             for (name, shape), part in zip(self._shapes.items(), flat.split(sizes), strict=True)
         }
 

@@ -47,7 +47,7 @@ def unseen(model, users, items, seen, absent=()):
 
 @pytest.mark.parametrize("k", [7, 1000])
 def test_ranking_recommends_the_best_unseen_items(ranking, k, monkeypatch):
-    monkeypatch.setattr(recommender, "MAX_USERS_AT_ONCE", 50)
+    monkeypatch.setattr(recommender, "MAX_USERS_PER_BATCH", 50)
     model, seen = distrec.load(ranking["output"]), pairs_of(pq.read_table(ranking["data"]["train"]))
     users, items = (pd.read_parquet(ranking[side]["table"], columns=[side]) for side in ("user", "item"))
     assert_best(model.recommend(k=k), unseen(model, users, items, seen), k)

@@ -33,7 +33,7 @@ def fitted(config, prepared, name, progress=None):
     return fit(job, Workers(), map_in_threads, progress or Progress())
 
 
-def test_the_curves_pass_through_the_figures_of_the_same_rows(trained):
+def test_the_curves_pass_through_the_metrics_of_the_same_rows(trained):
     valid, missing = trained[1]["valid"], trained[1]["insights"]["missing"]
     assert missing["rows"] == valid["as_is"]["rows"]
     as_is, cold = missing["curves"].values()
@@ -116,7 +116,7 @@ def test_the_schedule_survives_resuming(tmp_path):
     assert len(resumed[0]["stages"]) == 8
 
 
-def test_ranking_finds_the_planted_features_and_agrees_with_its_figures(ranked):
+def test_ranking_finds_the_planted_features_and_agrees_with_its_metrics(ranked):
     found, valid = ranked["insights"], ranked["valid"]
     assert found["missing"]["rows"] == valid["as_is"]["users"]
     assert found["missing"]["trained"] == pytest.approx(valid["as_is"]["ndcg@100"])

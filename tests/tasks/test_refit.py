@@ -1,4 +1,4 @@
-"""The saved model has learnt all of `data.train`, and the figures are of rows that it had not met."""
+"""The saved model has learnt all of `data.train`, and the metrics are of rows that it had not met."""
 
 import numpy as np
 import pandas as pd

@@ -17,9 +17,10 @@ _PERIOD = 262_147  # A prime, so that rows of any width start at every place in 
 
 
 class Noise:
-    """Each draw is a slice of numbers made once, from a place fixed by the step and the row.
+    """Dropout masks and random vectors that do not depend on how a batch is divided among workers.
 
-    Rows are shuffled, so this is as good as fresh draws, which on a CPU would cost more than the model.
+    Each draw is a slice of numbers made once, from a place fixed by the step and the row. Rows are shuffled,
+    so this is as good as fresh draws, which on a CPU would cost more than the model.
     """
 
     def __init__(self, seed: int, first_position: int, device: torch.device) -> None:
@@ -27,14 +28,14 @@ class Noise:
         self._uniform = ((torch.randperm(_PERIOD, generator=random) + 0.5) / _PERIOD).to(device)
         self._seed, self._first_position = seed, first_position
         self._banks: dict[tuple[float | None, torch.dtype], torch.Tensor] = {}
-        self.begin(torch.tensor(self.lot(0)))
+        self.begin(torch.tensor(self.random_key(0)))
 
-    def lot(self, step: int) -> int:
+    def random_key(self, step: int) -> int:
         return 1 + seed_of("draw", self._seed, step) % (_PERIOD - 1)
 
-    def begin(self, lot: torch.Tensor) -> None:
-        """On a GPU the step's lot stays there, so that a recorded step can be replayed with another."""
-        self._lot, self._draws = int(lot) if lot.is_cpu else lot.long().view(1), 0
+    def begin(self, key: torch.Tensor) -> None:
+        """On a GPU the step's key stays there, so that a captured step can be replayed with another."""
+        self._key, self._draws = int(key) if key.is_cpu else key.long().view(1), 0
 
     def dropout_mask(self, like: torch.Tensor, rate: float) -> torch.Tensor:
         return self._draw(like, rate, lambda uniform: (uniform >= rate) / (1 - rate))
@@ -50,7 +51,7 @@ class Noise:
             self._banks[key] = shape(self._uniform).to(like.dtype).repeat(2 + count // _PERIOD)
         self._draws += 1
         stride = 1 + seed_of("stride", self._draws) % (_PERIOD - 1)
-        place = (self._lot * stride + self._first_position * (count // len(like))) % _PERIOD
+        place = (self._key * stride + self._first_position * (count // len(like))) % _PERIOD
         return self._banks[key].unfold(0, count, 1)[place].view(like.shape)
 
 
@@ -86,38 +87,34 @@ class Batch:
 
 def fetch(tables: Tables, codes: np.ndarray, device: torch.device) -> dict[str, Fetched]:
     """The large tables' rows for codes [rows, slots] that nothing has hidden yet."""
-    return fetch_wanted(tables, [to_device(it, device) for it in wanted_rows(tables.specs, codes)])
+    return fetch_wanted(tables, [to_device(array, device) for array in wanted_rows(tables.specs, codes)])
 
 
 def wanted_rows(specs: list[TableSpec], codes: np.ndarray, padded: bool = False) -> list[np.ndarray]:
     """Each table's codes in turn. A list's are followed by their `places` and `uses`."""
     wanted: list[np.ndarray] = []
     for spec in specs:
-        slots = codes[:, spec.field.slots]
-        wanted += (
-            [np.maximum(slots[:, 0], UNKNOWN)]
-            if spec.field.width == 1
-            else _members(slots, spec.field.size, padded)
-        )
+        slots, single = codes[:, spec.field.slots], spec.field.width == 1
+        wanted += [np.maximum(slots[:, 0], UNKNOWN)] if single else _members(slots, spec.field.size, padded)
     return wanted
 
 
 def fetch_wanted(tables: Tables, wanted: list[torch.Tensor]) -> dict[str, Fetched]:
     rest = iter(wanted)
     groups = [list(islice(rest, 1 if spec.field.width == 1 else 3)) for spec in tables.specs]
-    found = zip(tables.specs, groups, tables.fetch([own[0] for own in groups]), strict=True)
-    return {spec.field.name: Fetched(own[0], rows, *own[1:]) for spec, own, rows in found}
+    by_table = zip(tables.specs, groups, tables.fetch([group[0] for group in groups]), strict=True)
+    return {spec.field.name: Fetched(codes, rows, *of_list) for spec, (codes, *of_list), rows in by_table}
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device, non_blocking=True)
 
 
 def _members(slots: np.ndarray, size: int, padded: bool) -> list[np.ndarray]:
     # Row 0 is always fetched, for the empty slots to point at.
-    distinct, uses = (np.pad(it, (1, 0)) for it in count_codes(slots, size))
+    distinct, uses = (np.pad(array, (1, 0)) for array in count_codes(slots, size))
     places = KeyIndex(distinct.astype(np.int64)).find(np.maximum(slots, UNKNOWN, dtype=np.int64).reshape(-1))
     if padded:
         more = (0, (1 << len(distinct).bit_length()) - len(distinct))
         distinct, uses = np.pad(distinct, more), np.pad(uses, more)
     return [distinct, places.reshape(slots.shape), uses.astype(np.float32)]
-
-
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device, non_blocking=True)

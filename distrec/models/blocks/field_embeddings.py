@@ -43,15 +43,13 @@ class LargeField(nn.Module):
             # The latest event is first, and counts most. The sum's size is the same at any length.
             shown = shown * torch.arange(1, field.width + 1, device=shown.device).rsqrt()
             shown = shown / shown.norm(dim=1, keepdim=True).clamp(min=1)
-        shown, places = _explained(shown, field, batch), fetched.places
-        rows = fetched.rows * shown if places is None else sum_pool(fetched.rows, places, shown)
+        shown, table, places = _explained(shown, field, batch), fetched.rows, fetched.places
+        rows = table * shown if places is None else sum_pool(table, places, shown)
         vector, weight, _ = rows.split([dim, 1, self.spec.width - dim - 1], dim=1)
-        found = FieldEmbedding(lowered(vector), lambda: weight[:, 0] * self.spec.weight_unit)
+        embedding = FieldEmbedding(lowered(vector), lambda: weight[:, 0] * self.spec.weight_unit)
         if places is None or field.kind == "sequence":
-            return found
-        return replace(
-            found, members=lambda: lowered(sum_pool(fetched.rows[:, :dim].square(), places, shown))
-        )
+            return embedding
+        return replace(embedding, members=lambda: lowered(sum_pool(table[:, :dim].square(), places, shown)))
 
 
 class VectorField(nn.Module):

@@ -37,7 +37,8 @@ class Fields(nn.Module):
         self.fields = sorted(fields, key=lambda field: field.rank)
         self._places = {field.index: place for place, field in enumerate(self.fields)}
         # Fields of about one size are padded to the same, so that each block folds in one product.
-        alike = [list(it) for _, it in groupby(self.fields, lambda f: (_replicated_rows(f) - 1).bit_length())]
+        by_size = groupby(self.fields, lambda field: (_replicated_rows(field) - 1).bit_length())
+        alike = [list(block) for _, block in by_size]
         self.blocks = [(len(block), max(map(_replicated_rows, block))) for block in alike]
         """How many fields each block has, and how many rows each of them."""
 
@@ -90,9 +91,9 @@ def _remembered(compute: Callable[["Lookup"], torch.Tensor]) -> Any:
     """Before Python 3.12, `cached_property` lets only one thread compute at a time, whatever the instance."""
 
     def get(lookup: "Lookup") -> torch.Tensor:
-        if compute not in lookup.found:
-            lookup.found[compute] = compute(lookup)
-        return lookup.found[compute]
+        if compute not in lookup.cache:
+            lookup.cache[compute] = compute(lookup)
+        return lookup.cache[compute]
 
     return property(get, doc=compute.__doc__)
 
@@ -106,15 +107,12 @@ class Lookup:
     counted: torch.Tensor
     direct: dict[int, FieldEmbedding]
     """By the field's place in `source.fields`."""
-    found: dict[Callable, torch.Tensor]
+    cache: dict[Callable, torch.Tensor]
 
     def pool(self, table: torch.Tensor) -> torch.Tensor:
         """The sum of the batch's rows in any table that is laid out as the replicated one is."""
-        dense = (
-            len(table) <= MAX_ROWS_PER_SLOT * self.rows.shape[1]
-            and table.is_cuda
-            and in_bfloat16(table.device)
-        )
+        small = len(table) <= MAX_ROWS_PER_SLOT * self.rows.shape[1]
+        dense = small and table.is_cuda and in_bfloat16(table.device)
         return self._counts @ table if dense else lowered(sum_pool(table, self.rows, self.counted))
 
     @_remembered
@@ -141,7 +139,7 @@ class Lookup:
     def each(self) -> torch.Tensor:
         """Each field's vector, [B, fields, dim], in the order of `source.fields`."""
         table, count = self.source.vectors, len(self.source.fields)
-        rows, counted = (it[:, :count].reshape(-1, 1) for it in (self.rows, self.counted))
+        rows, counted = (by_slot[:, :count].reshape(-1, 1) for by_slot in (self.rows, self.counted))
         vectors = sum_pool(table, rows, counted).view(len(self.rows), count, self.source.dim)
         more = [values.vector for values in self.direct.values()]
         for slots in self.source.further_slots.values():

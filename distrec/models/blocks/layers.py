@@ -1,11 +1,11 @@
-"""A linear layer over field vectors and their bi-interaction, without ever concatenating them.
+"""A folded linear layer, over field vectors and their bi-interaction; and the MLP that follows it.
 
 With e_f the vector of field f, S their sum, and q = (S^2 - sum_f e_f^2) / 2 the bi-interaction,
 
     [e_1; ...; e_F; q] W  =  sum_f (e_f W_f - e_f^2 W_q / 2)  +  S^2 W_q / 2.
 
 The bracket depends on one value alone. For a small field it is computed for the whole table, once a step,
-and the batch takes one pooled look-up in the result. No [batch, fields, dim] tensor exists.
+and the batch takes one pooled look-up in the result. The vectors are never concatenated.
 """
 
 from itertools import pairwise
@@ -34,13 +34,12 @@ class FoldedLinear(nn.Module):
         direct = list(lookup.direct.values())
         if self.field_weights is not None and direct:
             weights = self.field_weights.index_select(0, lookup.source.added_places[: len(direct)])
-            for values, own in zip(direct, lowered(weights).unbind(), strict=True):
-                output.addmm_(values.vector, own)
+            for values, matrix in zip(direct, lowered(weights).unbind(), strict=True):
+                output.addmm_(values.vector, matrix)
         if self.pair_weights is not None:
             pooled = lookup.pool(lookup.source.vectors)
-            squares = squared_sum_less_squares(
-                pooled, [it.vector for it in direct], [not it.members for it in direct]
-            )
+            vectors, less = [values.vector for values in direct], [not values.members for values in direct]
+            squares = squared_sum_less_squares(pooled, vectors, less)
             for values in direct:
                 squares = squares - values.members() if values.members else squares
             output.addmm_(squares, lowered(self.pair_weights / 2))
@@ -61,10 +60,6 @@ class FoldedLinear(nn.Module):
         return torch.addmm(folded, fields.vectors.square(), self.pair_weights / -2)
 
 
-def _weights(*shape: int) -> nn.Parameter:
-    return nn.Parameter(torch.randn(shape) * INITIAL_DEVIATION)
-
-
 class MLP(nn.Module):
     """From the first of the widths to the last, each time through normalisation, ReLU and dropout."""
 
@@ -78,3 +73,7 @@ class MLP(nn.Module):
         for norm, layer in zip(self.norms, self.layers, strict=True):
             values = layer(batch.dropout(norm(values).relu(), self.dropout))
         return values
+
+
+def _weights(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * INITIAL_DEVIATION)

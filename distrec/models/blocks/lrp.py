@@ -43,6 +43,25 @@ def squared_sum_less_squares(
     return _SquaredSum.apply(less, 1 if _explaining.get() else 2, first, *others)
 
 
+def gate(weights: torch.Tensor) -> torch.Tensor:
+    """Weights that steer a signal. All of the relevance follows the signal."""
+    return weights.detach() if _explaining.get() else weights
+
+
+class LayerNorm(nn.LayerNorm):
+    """Its divisor counts as a gate, which leaves a linear layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, eps=1e-3)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        if not _explaining.get():
+            return super().forward(values)
+        centred = values - values.mean(-1, keepdim=True)
+        scale = (centred.detach().square().mean(-1, keepdim=True) + self.eps).rsqrt()
+        return torch.addcmul(self.bias, centred * scale, self.weight)
+
+
 class _SquaredSum(torch.autograd.Function):
     """Written out with products, this takes three times as many passes over the batch."""
 
@@ -62,27 +81,8 @@ class _SquaredSum(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         total, *others = ctx.saved_tensors
         shared = torch.addcmul(total.new_zeros(()), gradient, total, value=ctx.slope)
-        own = (
-            torch.addcmul(shared, gradient, it, value=-ctx.slope) if less else shared
-            for it, less in zip(others, ctx.less, strict=True)
+        by_term = (
+            torch.addcmul(shared, gradient, term, value=-ctx.slope) if less else shared
+            for term, less in zip(others, ctx.less, strict=True)
         )
-        return None, None, shared, *own
-
-
-def gate(weights: torch.Tensor) -> torch.Tensor:
-    """Weights that steer a signal. All of the relevance follows the signal."""
-    return weights.detach() if _explaining.get() else weights
-
-
-class LayerNorm(nn.LayerNorm):
-    """Its divisor counts as a gate, which leaves a linear layer."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, eps=1e-3)
-
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
-        if not _explaining.get():
-            return super().forward(values)
-        centred = values - values.mean(-1, keepdim=True)
-        scale = (centred.detach().square().mean(-1, keepdim=True) + self.eps).rsqrt()
-        return torch.addcmul(self.bias, centred * scale, self.weight)
+        return None, None, shared, *by_term

@@ -12,9 +12,8 @@ def sum_pool(table: torch.Tensor, rows: torch.Tensor, weights: torch.Tensor) -> 
     """From a table [R, D], rows [B, S] and their weights [B, S], the sums [B, D]."""
     if rows.shape[1] == 0:
         return table.new_zeros(len(rows), table.shape[1])
-    table = table.float()
     bounds = torch.arange(0, rows.numel() + 1, rows.shape[1], dtype=rows.dtype, device=rows.device)
-    return sum_bags(table, rows.reshape(-1), weights.reshape(-1), bounds)
+    return sum_bags(table.float(), rows.reshape(-1), weights.reshape(-1), bounds)
 
 
 def sum_bags(
@@ -39,7 +38,7 @@ class _SumBagsOnCpu(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
         sums = gradient.new_zeros(ctx.shape)
-        _scatter(*(it.contiguous().numpy() for it in (*ctx.bags, gradient, sums)))
+        _scatter(*(tensor.contiguous().numpy() for tensor in (*ctx.bags, gradient, sums)))
         return sums, None, None, None
 
 

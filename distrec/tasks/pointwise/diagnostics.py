@@ -1,4 +1,4 @@
-"""What a run's report shows of a click or rating model, beyond its figures.
+"""What a run's report shows of a click or rating model, beyond its metrics.
 
 All workers hold the same sample and share out only its scoring, so their number changes nothing.
 """
@@ -27,7 +27,7 @@ from distrec.features.keys import MISSING
 from distrec.features.layout import Field, Layout
 from distrec.sampling import Sampler
 from distrec.shards.rows import Block, EncodedRows, first_rows
-from distrec.tasks.pointwise.scorer import Scorer, importance
+from distrec.tasks.pointwise.scorer import Scorer, importance, local_rows
 from distrec.training.checkpoints import Job, latest_position
 
 # One row is scored for this many that were trained on, within these bounds.
@@ -46,18 +46,18 @@ Change = Callable[[EncodedRows], np.ndarray]
 
 def row_diagnostics(job: Job, scorer: Scorer, sampler: Sampler, workers: Workers) -> dict[str, Any]:
     began, prepared = time.perf_counter(), job.prepared
-    found: dict[str, Any] = {"sampling": [sampler.schedule()]}
+    report: dict[str, Any] = {"sampling": [sampler.schedule()]}
     part = next((part for part in ("valid", "test") if prepared.rows(part)), None)
     if part and len(pool := _pool(prepared.parts[part], prepared.layout)):
         scores = min(max(_rows_trained(job, workers) // ROWS_PER_SCORE, MIN_SCORES), MAX_SCORES)
-        study = Diagnostics(scorer, prepared.layout, job.config.task == "click", pool, workers)
-        found |= {
+        diagnostics = Diagnostics(scorer, prepared.layout, job.config.task == "click", pool, workers)
+        report |= {
             "part": part,
-            "calibration": study.calibration(scores * CALIBRATION_SHARE),
-            "missing": study.missing(scores * MISSING_SHARE),
-            "features": study.features(scores * FEATURES_SHARE),
+            "calibration": diagnostics.calibration(scores * CALIBRATION_SHARE),
+            "missing": diagnostics.missing(scores * MISSING_SHARE),
+            "features": diagnostics.features(scores * FEATURES_SHARE),
         }
-    return found | {"seconds": time.perf_counter() - began}
+    return report | {"seconds": time.perf_counter() - began}
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ class Diagnostics:
     workers: Workers
 
     def calibration(self, budget: float) -> list[dict[str, Any]]:
-        rows, (scores,) = self._scored([lambda it: it.codes], budget)
+        rows, (scores,) = self._scored([lambda rows: rows.codes], budget)
         predicted, bins = probabilities(scores) if self.clicks else scores, []
-        for some in np.array_split(np.argsort(scores), min(CALIBRATION_BINS, len(rows))):
-            sample, labels = _sample(rows[some]), rows.labels[some]
-            means = {"predicted": sample.mean(predicted[some]), "observed": sample.mean(labels)}
-            bins.append({"rows": len(some), **means, "error": sample.error(labels - predicted[some])})
+        for subset in np.array_split(np.argsort(scores), min(CALIBRATION_BINS, len(rows))):
+            sample, labels = _sample(rows[subset]), rows.labels[subset]
+            means = {"predicted": sample.mean(predicted[subset]), "observed": sample.mean(labels)}
+            bins.append({"rows": len(subset), **means, "error": sample.error(labels - predicted[subset])})
         return bins
 
     def missing(self, budget: float) -> dict[str, Any]:
@@ -85,31 +85,31 @@ class Diagnostics:
         shares = MISSING_SHARES if self.layout.content else MISSING_SHARES[:1]
         changes = [self._gaps(SCENARIOS[name][0], share) for name in names for share in shares]
         rows, scores = self._scored(changes, budget)
-        accuracy, found = partial(self._accuracy, rows), {"rows": len(rows), "shares": list(shares)}
-        by_name, sample = dict(zip(names, np.split(scores, len(names)), strict=True)), _sample(rows)
-        return found | {
-            "curves": {name: [accuracy(it, slice(None)) for it in own] for name, own in by_name.items()},
-            "error": sample.error_of_change(*(partial(accuracy, it) for it in by_name["as_is"][[0, -1]])),
-        }
+        by_name = dict(zip(names, np.split(scores, len(names)), strict=True))
+        accuracy = partial(self._accuracy, rows)
+        curves = {name: [accuracy(point, slice(None)) for point in by_name[name]] for name in names}
+        error = _sample(rows).error_of_change(*(partial(accuracy, end) for end in by_name["as_is"][[0, -1]]))
+        return {"rows": len(rows), "shares": list(shares), "curves": curves, "error": error}
 
     def features(self, budget: float) -> list[dict[str, Any]]:
         """Each field's relevance and, for the most relevant, how much log loss or RMSE grows without it."""
         fields = [*self.layout.logged_ids, *self.layout.given("user", "item", "context")]
         if not fields:
             return []
-        probe, indexes = self._own(self.pool[:RELEVANCE_ROWS]), [field.index for field in fields]
+        probe = local_rows(self.pool[:RELEVANCE_ROWS], self.layout, self.workers)
+        indexes = [field.index for field in fields]
         shares = importance(self.scorer, self.layout, probe, self.workers, indexes).tolist()
         relevance = dict(zip(fields, shares, strict=True))
         fields.sort(key=relevance.__getitem__, reverse=True)
         tried = fields_to_hide(len(fields))
-        groups = [it for it in (fields[:LEADING_FIELDS], fields[LEADING_FIELDS:tried]) if it]
-        costs = [it for group in groups for it in self._costs(group, budget / len(groups))]
+        groups = [group for group in (fields[:LEADING_FIELDS], fields[LEADING_FIELDS:tried]) if group]
+        costs = [cost for group in groups for cost in self._costs(group, budget / len(groups))]
         costs += [field_cost(field) for field in fields[tried:]]
-        return [it | {"relevance": relevance[field]} for field, it in zip(fields, costs, strict=True)]
+        return [cost | {"relevance": relevance[field]} for field, cost in zip(fields, costs, strict=True)]
 
     def _costs(self, fields: list[Field], budget: float) -> Iterator[dict[str, Any]]:
-        changes = [lambda it, field=field: without(self.layout, it.codes, field) for field in fields]
-        rows, scores = self._scored([lambda it: it.codes, *changes], budget)
+        changes = [lambda rows, field=field: without(self.layout, rows.codes, field) for field in fields]
+        rows, scores = self._scored([lambda rows: rows.codes, *changes], budget)
         sample, (before, *afters) = _sample(rows), self._losses(scores, rows.labels)
         for field, after in zip(fields, afters, strict=True):
             yield field_cost(field, len(rows), *sample.growth(before, after, 1 if self.clicks else 0.5))
@@ -120,32 +120,27 @@ class Diagnostics:
     def _losses(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return log_losses(scores, labels) if self.clicks else np.square(scores - labels)
 
-    def _accuracy(self, rows: EncodedRows, scores: np.ndarray, some: np.ndarray | slice) -> float | None:
-        labels, weights = rows.labels[some], rows.weights[some].astype(np.float64)
+    def _accuracy(self, rows: EncodedRows, scores: np.ndarray, subset: np.ndarray | slice) -> float | None:
+        labels, weights = rows.labels[subset], rows.weights[subset].astype(np.float64)
         if self.clicks:
-            return exact_auc(scores[some], labels, weights)
-        return float(np.average(self._losses(scores[some], labels), weights=weights) ** 0.5)
+            return exact_auc(scores[subset], labels, weights)
+        return float(np.average(self._losses(scores[subset], labels), weights=weights) ** 0.5)
 
     def _scored(self, changes: list[Change], budget: float) -> tuple[EncodedRows, np.ndarray]:
         """A sample, and its scores [changes, rows]."""
         rows = self.pool[: max(int(budget / len(changes)), MIN_ROWS)]
-        own = self._own(rows)
-        scores = np.zeros((self.workers.count, len(changes), len(own)))
+        local = local_rows(rows, self.layout, self.workers)
+        scores = np.zeros((self.workers.count, len(changes), len(local)))
         size = self.scorer.batch_rows(self.layout.width)
-        for start in range(0, len(own), size):
-            some = own[start : start + size]
-            at_once = size // len(some)  # Full batches spread the cost of folding.
-            for first in range(0, len(changes), at_once):
-                codes = np.concatenate([change(some) for change in changes[first : first + at_once]])
-                found = self.scorer.score(codes).reshape(-1, len(some))
-                scores[self.workers.rank, first : first + at_once, start : start + len(some)] = found
+        for start in range(0, len(local), size):
+            batch = local[start : start + size]
+            per_batch = size // len(batch)  # Full batches spread the cost of folding.
+            for first in range(0, len(changes), per_batch):
+                codes = np.concatenate([change(batch) for change in changes[first : first + per_batch]])
+                scored = self.scorer.score(codes).reshape(-1, len(batch))
+                scores[self.workers.rank, first : first + per_batch, start : start + len(batch)] = scored
         self.workers.all_reduce(torch.from_numpy(scores))
         return rows, np.concatenate(scores, axis=1)[:, : len(rows)]
-
-    def _own(self, rows: EncodedRows) -> EncodedRows:
-        """Sharded tables need as many rows from every worker, so the last shares are padded."""
-        share = -(-len(rows) // self.workers.count)
-        return rows[self.workers.rank * share :][:share].padded(self.layout, share)
 
 
 def _pool(shards: list[Block], layout: Layout) -> EncodedRows:

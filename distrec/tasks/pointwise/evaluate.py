@@ -9,7 +9,7 @@ import torch
 from distrec.config import Config
 from distrec.config.schema import input_columns, target_columns
 from distrec.distributed import Workers
-from distrec.evaluation.metrics import ClickMetrics, Metrics, MetricSums, RatingMetrics, Tally, log_losses
+from distrec.evaluation.metrics import ClickMetrics, Metrics, MetricSums, RatingMetrics, Terms, log_losses
 from distrec.evaluation.scenarios import SCENARIOS, scenario_codes, with_gaps
 from distrec.evaluation.significance import (
     GROUPS,
@@ -47,26 +47,26 @@ def evaluate_shards(
     progress: Progress,
     only: Collection[str] = (),
 ) -> dict[str, Metrics]:
-    """The figures of each scenario, of the rows whose user or item really is new, and of the other rows.
+    """The metrics of each scenario, of the rows whose user or item really is new, and of the other rows.
 
     `only` asks for some scenarios and nothing else. Progress is counted in shards.
     """
     scenarios, slices = only or SCENARIOS, () if only else SLICES
-    metrics = {name: metrics_for(task) for name in (*scenarios, *slices)}
+    metrics = {name: _metrics_for(task) for name in (*scenarios, *slices)}
     # Sharded tables answer only when all workers ask, so they go in rounds and pad to the same length.
     rounds = [shards[at : at + workers.count] for at in range(0, len(shards), workers.count)]
 
     def read(round_: list[Block]) -> tuple[EncodedRows, list[np.ndarray]]:
-        found = read_blocks(round_[workers.rank : workers.rank + 1])
-        rows = found[0] if found else EncodedRows.padding(layout, 0)
+        local = read_blocks(round_[workers.rank : workers.rank + 1])
+        rows = local[0] if local else EncodedRows.padding(layout, 0)
         padded = rows.padded(layout, max(shard.rows for shard in round_))
         return rows, list(scenario_codes(layout, padded, scenarios))
 
-    def tally(scored: tuple[EncodedRows, list[np.ndarray]]) -> list[tuple[str, Tally]]:
+    def terms_of(scored: tuple[EncodedRows, list[np.ndarray]]) -> list[tuple[str, Terms]]:
         rows, scores = scored[0], dict(zip(scenarios, scored[1], strict=True))
         columns = rows.labels.astype(np.float64), rows.weights.astype(np.float64), rows.users
-        by_name = _sliced(metrics, scores, new_ids(layout, rows.codes), *columns)
-        return [(name, metrics[name].tally(*sliced)) for name, sliced in by_name]
+        by_name = _sliced(metrics, scores, _new_ids(layout, rows.codes), *columns)
+        return [(name, metrics[name].terms(*sliced)) for name, sliced in by_name]
 
     # Threads hide values before the model and count after it, so that a GPU need not wait for either.
     threads = min(usable_cores() // 2, MAX_SHARDS_AHEAD) or 1
@@ -74,8 +74,8 @@ def evaluate_shards(
         (rows, [scorer.score(codes)[: len(rows)] for codes in by_scenario])
         for rows, by_scenario in map_in_threads(read, rounds, threads)
     )
-    for number, tallies in enumerate(map_in_threads(tally, scored, threads), 1):
-        for name, (places, amounts) in tallies:
+    for number, terms in enumerate(map_in_threads(terms_of, scored, threads), 1):
+        for name, (places, amounts) in terms:
             np.add.at(metrics[name].sums, places, amounts)
         progress.reached(min(number * workers.count, len(shards)))
     for counted in metrics.values():
@@ -83,39 +83,12 @@ def evaluate_shards(
     return {name: counted.compute() for name, counted in metrics.items()}
 
 
-def _sliced(
-    names: Iterable[str], scores: dict[str, np.ndarray], new: np.ndarray, *columns: np.ndarray
-) -> Iterator[tuple[str, list[np.ndarray]]]:
-    """For each scenario or slice, its scores and its rows of the columns."""
-    rows_of = {"new_user": new[:, 0], "new_item": new[:, 1], "known": ~new.any(axis=1)}
-    for name in names:
-        rows, scenario = (rows_of[name], "as_is") if name in SLICES else (slice(None), name)
-        yield name, [column[rows] for column in (scores[scenario], *columns)]
-
-
-def new_ids(layout: Layout, codes: np.ndarray) -> np.ndarray:
-    """Whether each row's user and its item are new, [rows, 2]. A side with no ID has no new ones."""
-    ids, logged = layout.ids, layout.logged_ids
-    return (codes[:, [field.start for field in ids]] == UNKNOWN) & [field in logged for field in ids]
-
-
-def share_of_negatives(config: Config, progress: Progress) -> float:
-    share = config.data.logged_negatives.get("test", 1)
-    if set(config.data.logged_negatives) - {"test"}:
-        progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
-    return share
-
-
 def evaluate_rows(model: PointwiseModel, scan: InputScan) -> dict[str, Metrics]:
     config, progress = model.config, scan.progress
-    share_of_negatives(config, progress)
+    _share_of_negatives(config, progress)
     shards = write_shards(scan, model.encoder).parts["test"]
     progress.stage("Scoring", len(shards))
     return evaluate_shards(model.scorer, model.encoder.layout, config.task, shards, Workers(), progress)
-
-
-def metrics_for(task: str) -> MetricSums:
-    return ClickMetrics() if task == "click" else RatingMetrics()
 
 
 class GroupedRows:
@@ -123,7 +96,7 @@ class GroupedRows:
 
     def __init__(self, task: str) -> None:
         self.rows, self.finite = 0, True
-        self._clicks, self._whole = task == "click", metrics_for(task)
+        self._clicks, self._whole = task == "click", _metrics_for(task)
         self._weights, self._losses = np.zeros((2, GROUPS))
         self._histograms = np.zeros((2, GROUPS, _BINS if self._clicks else 0))
 
@@ -141,38 +114,35 @@ class GroupedRows:
             np.add.at(self._histograms, (labels.astype(np.int64), groups, bins), weights)
 
     def estimates(self) -> dict[str, Estimate]:
-        figures, groups = self._whole.compute() if self.finite else {}, np.count_nonzero(self._weights)
+        metrics, groups = self._whole.compute() if self.finite else {}, np.count_nonzero(self._weights)
         losses = ratios(without_each_group(self._losses), without_each_group(self._weights))
         if not self._clicks:
-            return {"rmse": Estimate(figures.get("rmse"), np.sqrt(losses), int(groups))}
+            return {"rmse": Estimate(metrics.get("rmse"), np.sqrt(losses), int(groups))}
         used = self._histograms[:, :, self._histograms.any(axis=(0, 1))]
         skips, clicks = map(without_each_group, used)
         aucs = ratios((clicks * (skips.cumsum(1) - skips / 2)).sum(1), clicks.sum(1) * skips.sum(1))
         with_rarer_class = used.any(axis=2).sum(axis=1).min()
         return {
-            "auc": Estimate(figures.get("auc"), aucs, int(with_rarer_class)),
-            "logloss": Estimate(figures.get("logloss"), losses, int(groups)),
+            "auc": Estimate(metrics.get("auc"), aucs, int(with_rarer_class)),
+            "logloss": Estimate(metrics.get("logloss"), losses, int(groups)),
         }
 
 
 def compare_rows(models: Sequence[PointwiseModel], scan: InputScan) -> PairedSums:
-    config, shared = models[0].config, _shared_layout([model.encoder.layout for model in models])
-    both, progress = scan.config, scan.progress
-    negatives = share_of_negatives(config, progress)
-    slices = {
-        name: [GroupedRows(config.task) for _ in models] for name in (*SCENARIOS, "new_user", "new_item")
-    }
+    config, layouts = models[0].config, [model.encoder.layout for model in models]
+    both, progress, shared = scan.config, scan.progress, _shared_layout(layouts)
+    negatives = _share_of_negatives(config, progress)
+    names = (*SCENARIOS, "new_user", "new_item")
+    slices = {name: [GroupedRows(config.task) for _ in models] for name in names}
 
     def add(rows: pa.Table, numbers: np.ndarray) -> int:
         labels, users = read_labels(config, rows), read_values(config, {}, rows, ())[config.id_fields["user"]]
         weights = read_weights(config, rows) / np.where(labels == 0, negatives, 1)
         groups, codes = groups_of(users, numbers), [model.encode(rows).inputs for model in models]
-        losses, new_to_both = (
-            _hidden_by_scenario(shared, numbers),
-            np.logical_and(*map(new_ids, (model.encoder.layout for model in models), codes)),
-        )
+        hidden = _hidden_by_scenario(shared, numbers)
+        new_to_both = np.logical_and(*map(_new_ids, layouts, codes))
         for place, model in enumerate(models):
-            scores = {name: _score_without(model, codes[place], lost) for name, lost in losses.items()}
+            scores = {name: _score_without(model, codes[place], lost) for name, lost in hidden.items()}
             for name, sliced in _sliced(slices, scores, new_to_both, labels, weights, groups):
                 slices[name][place].add(*sliced)
         return int(numbers[-1]) + 1
@@ -185,22 +155,51 @@ def compare_rows(models: Sequence[PointwiseModel], scan: InputScan) -> PairedSum
     return slices
 
 
+def _metrics_for(task: str) -> MetricSums:
+    return ClickMetrics() if task == "click" else RatingMetrics()
+
+
+def _sliced(
+    names: Iterable[str], scores: dict[str, np.ndarray], new: np.ndarray, *columns: np.ndarray
+) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """For each scenario or slice, its scores and its rows of the columns."""
+    rows_of = {"new_user": new[:, 0], "new_item": new[:, 1], "known": ~new.any(axis=1)}
+    for name in names:
+        rows, scenario = (rows_of[name], "as_is") if name in SLICES else (slice(None), name)
+        yield name, [column[rows] for column in (scores[scenario], *columns)]
+
+
+def _new_ids(layout: Layout, codes: np.ndarray) -> np.ndarray:
+    """Whether each row's user and its item are new, [rows, 2]. A side with no ID has no new ones."""
+    ids, logged = layout.ids, layout.logged_ids
+    return (codes[:, [field.start for field in ids]] == UNKNOWN) & [field in logged for field in ids]
+
+
+def _share_of_negatives(config: Config, progress: Progress) -> float:
+    share = config.data.logged_negatives.get("test", 1)
+    if set(config.data.logged_negatives) - {"test"}:
+        progress.note(f"These rows are taken to have {share:.0%} of their negatives.")
+    return share
+
+
 def _shared_layout(layouts: list[Layout]) -> Layout:
     """One slot for each column that either run can lose, in the same order whichever run comes first."""
-    listed = ([(it.name, it.side, it.kind) for it in own.ids + own.content] for own in layouts)
-    kinds = {name: kind for own in sorted(listed) for name, _, kind in own}
+    losable = (layout.ids + layout.content for layout in layouts)
+    listed = sorted([(field.name, field.side, field.kind) for field in fields] for fields in losable)
+    kinds = {name: kind for fields in listed for name, _, kind in fields}
     return Layout(()).extended(
         NewField(name, "user", "id" if kind == "id" else "category", 2) for name, kind in kinds.items()
     )
 
 
 def _hidden_by_scenario(shared: Layout, numbers: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
-    """By scenario and column, the rows that lose it. The lots are those that `evaluate` draws."""
+    """By scenario and column, the rows that lose it. The random keys are those that `evaluate` draws."""
     known, random_keys = np.ones((len(numbers), shared.width), np.int32), random_keys_of(numbers)
-    lost = {
-        name: with_gaps(shared, known, random_keys, *shares) == UNKNOWN for name, shares in SCENARIOS.items()
-    }
-    return {name: {field.name: own[:, field.start] for field in shared.fields} for name, own in lost.items()}
+    hidden = {}
+    for name, shares in SCENARIOS.items():
+        lost = with_gaps(shared, known, random_keys, *shares) == UNKNOWN
+        hidden[name] = {field.name: lost[:, field.start] for field in shared.fields}
+    return hidden
 
 
 def _score_without(model: PointwiseModel, codes: np.ndarray, lost: dict[str, np.ndarray]) -> np.ndarray:

@@ -21,7 +21,7 @@ from distrec.tasks.pointwise.step import TrainStep
 from distrec.training.checkpoints import Job, State
 from distrec.training.loop import Loop, MetricsBySlice, StepResult
 
-# An epoch is judged by its mean loss in these, so that the model kept is good with and without gaps.
+# An epoch is validated by its mean loss in these, so that the model kept is good with and without gaps.
 STOPPING_SCENARIOS = ("as_is", "cold_missing")
 LOSS_METRIC = {"click": "logloss", "rating": "rmse"}
 NumberedBatch = tuple[int, tuple[list[np.ndarray], int]]
@@ -39,31 +39,28 @@ class GradientLoop(Loop):
         return self.learner.plan.steps
 
     def steps(self, epoch: int, first: int) -> Generator[StepResult, None, None]:
-        learner, plan = self.learner, self.learner.plan
-        starts, ahead = tee(
-            (index, first * (index == epoch - 1)) for index in range(epoch - 1, self.settings.epochs)
-        )
+        learner, plan, epochs = self.learner, self.learner.plan, self.settings.epochs
+        starts, ahead = tee((index, first * (index == epoch - 1)) for index in range(epoch - 1, epochs))
         reads = (read for start in ahead for read in plan.reads(*start))
         # One stream serves all epochs, so the next epoch's first rows are read during this one.
         with closing(self.map_fn(read_slices, reads)) as results:  # type: ignore[type-var]
             for index, start in starts:
-                batches = enumerate(
-                    self._waiting_for(plan.batches(index, results, start)), index * plan.steps + start
-                )
+                arriving = self._waiting_for(plan.batches(index, results, start))
+                batches = enumerate(arriving, index * plan.steps + start)
                 # A stage's masks depend on the model as the stage before left it, so none is drawn earlier.
-                for stage, own in groupby(batches, key=lambda batch: learner.stage_at(batch[0])):
+                for stage, stage_batches in groupby(batches, key=lambda batch: learner.stage_at(batch[0])):
                     learner.enter_stage(stage)
-                    yield from self._take(own)
+                    yield from self._take(stage_batches)
 
     def _take(self, batches: Iterator[NumberedBatch]) -> Iterator[StepResult]:
-        learner, feeders = self.learner, self.learner.device.feeders
+        learner, threads = self.learner, self.learner.device.loader_threads
 
-        def feed(batch: NumberedBatch) -> tuple[Any, int, int]:
+        def load(batch: NumberedBatch) -> tuple[Any, int, int]:
             step, (parts, real) = batch
             return learner.feed(EncodedRows.joined(parts), step), step, real
 
-        fed = self._waiting_for(map_in_threads(feed, batches, feeders)) if feeders else map(feed, batches)
-        for inputs, step, real in fed:
+        ready = self._waiting_for(map_in_threads(load, batches, threads)) if threads else map(load, batches)
+        for inputs, step, real in ready:
             yield learner.step(inputs, step) * learner.scorer.scale.spread, real
 
     def _waiting_for(self, items: Iterator[Item]) -> Iterator[Item]:
@@ -79,7 +76,7 @@ class GradientLoop(Loop):
     def validate(self) -> tuple[float | None, MetricsBySlice]:
         with self.learner.optimiser.using(self.learner.optimiser.average):
             report = self.evaluate("valid", STOPPING_SCENARIOS)
-        losses = [it[LOSS_METRIC[self.job.config.task]] for it in report.values()]
+        losses = [metrics[LOSS_METRIC[self.job.config.task]] for metrics in report.values()]
         return None if None in losses else sum(filter(None, losses)) / len(losses), report
 
     def export(self, folder: StatePaths) -> dict[str, Any]:

@@ -26,17 +26,16 @@ from distrec.tasks.base import PREPARING_REFIT, Unfinished
 
 
 def prepare_rows(scan: InputScan, sources: Sources, side_tables: SideTables, side_ids: SideIds) -> Unfinished:
-    config, parent, fitted, inheritance = scan.config, sources.parent, None, None
+    config, parent, fitted, inherited = scan.config, sources.parent, None, None
     if parent:  # Only its vocabularies say who is kept. A first run fits later, which takes less memory.
         refuse_moved_label(sources, scan.stats_by_part["train"])
-        fitted = (
-            fit_on_rows(scan, side_tables, parent)
-            if sources.learns
-            else keep_parent_encoder(config, side_tables, parent)
-        )
-        inheritance = ParentInteractions(parent.model, fitted.encoder, sources.learns)
-    # These models are not judged on pairs, so the cut rows too can give an entity's latest features.
-    interactions = build_interactions(scan.uncut(scan.folder), side_tables, side_ids, inheritance)
+        if sources.learns:
+            fitted = fit_on_rows(scan, side_tables, parent)
+        else:
+            fitted = keep_parent_encoder(config, side_tables, parent)
+        inherited = ParentInteractions(parent.model, fitted.encoder, sources.learns)
+    # These models are not evaluated on pairs, so the cut rows too can give an entity's latest features.
+    interactions = build_interactions(scan.uncut(scan.folder), side_tables, side_ids, inherited)
     side_ids.clear()
     report_matches(scan, interactions, side_tables)
     fitted = fitted or fit_on_rows(scan, side_tables, None)
@@ -47,12 +46,12 @@ def prepare_rows(scan: InputScan, sources: Sources, side_tables: SideTables, sid
     written.labels.check_learnable(config)
     prepared, origins = _store_rows(scan, sources, fitted, written, interactions), fitted.origins
     for side in sources.vectors:
-        found = sum(len(codes) for codes, _ in read_pretrained(prepared.folder.pretrained(side)))
-        scan.progress.note(f"{found:,} {side} IDs have pre-trained vectors.")
+        count = sum(len(codes) for codes, _ in read_pretrained(prepared.folder.pretrained(side)))
+        scan.progress.note(f"{count:,} {side} IDs have pre-trained vectors.")
     flattering = scan.split.lowest_ranks if sources.tail_learnt else ()
     parts = {part: blocks for part, blocks in written.parts.items() if part not in flattering}
     prepared = replace(prepared, parts=parts, parent=parent, changes=report_changes(scan, sources, fitted))
-    del fitted, written, before, inheritance  # The refit needs as much memory again.
+    del fitted, written, before, inherited  # The refit needs as much memory again.
     if config.train.refit and sources.learns and scan.split.lowest_ranks:
         prepared = replace(prepared, refit=_prepare_refit(scan, sources, prepared, side_tables))
     return prepared, origins
@@ -62,10 +61,8 @@ def _prepare_refit(
     scan: InputScan, sources: Sources, prepared: Prepared, side_tables: SideTables
 ) -> Prepared | None:
     """A warm start with no rows of its own, which carries those that were cut. None if they are of no use."""
-    config = with_settings(
-        scan.config, {"train.warm_start": str(prepared.folder), "train.forget_after": None}
-    )
-    held_out = prepared.folder.handover.held_out
+    settings = {"train.warm_start": str(prepared.folder), "train.forget_after": None}
+    config, held_out = with_settings(scan.config, settings), prepared.folder.handover.held_out
     carried = find_files([held_out], config.data)
     if move := collapsed_tail(scan, carried):
         scan.progress.note(

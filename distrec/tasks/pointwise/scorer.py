@@ -25,8 +25,8 @@ from distrec.models.blocks.lrp import explaining
 from distrec.shards.prepared import Prepared
 from distrec.shards.rows import EncodedRows, first_rows
 
+# Imputed values are drawn from this many training rows.
 SAMPLE_ROWS = 1 << 16
-
 # Large enough to spread the cost of folding, and small enough to stay in a CPU's cache.
 SCORING_ROWS = 8192
 # A GPU takes as long to launch a batch's kernels as to run them on this many codes.
@@ -133,7 +133,8 @@ class Scorer:
         """This also orders the rows that are past either end of the ratings' range."""
         size = self.batch_rows(codes.shape[1])
         batches = (self.batch(codes[at : at + size]) for at in range(0, len(codes), size))
-        outputs = np.concatenate([np.empty(0), *(self.model.heads(it)[0].cpu().numpy() for it in batches)])
+        heads = (self.model.heads(batch)[0].cpu().numpy() for batch in batches)
+        outputs = np.concatenate([np.empty(0), *heads])
         return outputs * self.scale.spread + (self.scale.centre + self.scale.correction)
 
     def batch_rows(self, width: int) -> int:
@@ -147,6 +148,12 @@ def relevance(scorer: Scorer, layout: Layout, codes: np.ndarray) -> torch.Tensor
     batch = scorer.batch(codes, presence)
     with torch.enable_grad(), explaining():
         return torch.autograd.grad(scorer.model.heads(batch)[0].sum(), presence)[0]
+
+
+def local_rows(rows: EncodedRows, layout: Layout, workers: Workers) -> EncodedRows:
+    """This worker's shard. Sharded tables need as many rows from every worker, so the last are padded."""
+    size = -(-len(rows) // workers.count)
+    return rows[workers.rank * size :][:size].padded(layout, size)
 
 
 def importance(

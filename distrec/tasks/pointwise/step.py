@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from distrec.artifacts.paths import IN_STATE
 from distrec.config import Config
@@ -21,9 +22,9 @@ from distrec.sampling import RAMP_STAGES, Sampler, stage_at
 from distrec.shards.batches import BatchPlan
 from distrec.shards.prepared import Prepared
 from distrec.shards.rows import EncodedRows, first_rows
-from distrec.tasks.pointwise.scorer import Imputer, OutputTransform, Scorer, importance
+from distrec.tasks.pointwise.scorer import Imputer, OutputTransform, Scorer, importance, local_rows
 from distrec.tasks.pointwise.warm_start import WarmStart
-from distrec.training.checkpoints import BUFFER, State
+from distrec.training.checkpoints import State, buffers_of
 from distrec.training.devices import Cpu, Device, Gpu
 from distrec.training.optimiser import DenseOptimiser
 
@@ -37,6 +38,8 @@ REMEMBERED_RUNS, REMEMBERED_BY_RANDOM_REFIT = 3, 16
 
 @dataclass(frozen=True)
 class Collator:
+    """The host's part of a step. It needs no weights, so it can be done ahead, in other threads."""
+
     layout: Layout
     specs: list[TableSpec]
     imputer: Imputer
@@ -56,35 +59,34 @@ class Collator:
 
 
 def click_loss(
-    outputs: torch.Tensor,
-    labels: torch.Tensor,
-    weights: torch.Tensor,
-    scale: OutputTransform,
-    workers: Workers,
-) -> torch.Tensor:
+    outputs: Tensor, labels: Tensor, weights: Tensor, scale: OutputTransform, workers: Workers
+) -> Tensor:
     """Log loss for each head, from outputs [heads, B] and weights that sum to about one over all workers."""
     logits = outputs + scale.centre
     return F.binary_cross_entropy_with_logits(logits, labels.expand_as(logits), reduction="none") @ weights
 
 
 def rating_loss(
-    outputs: torch.Tensor,
-    labels: torch.Tensor,
-    weights: torch.Tensor,
-    scale: OutputTransform,
-    workers: Workers,
-) -> torch.Tensor:
+    outputs: Tensor, labels: Tensor, weights: Tensor, scale: OutputTransform, workers: Workers
+) -> Tensor:
     """RMSE for each head, in units of the labels' deviation."""
-    own = (outputs - (labels - scale.centre) / scale.spread).square() @ weights
+    local = (outputs - (labels - scale.centre) / scale.spread).square() @ weights
     # A mean of the workers' roots is not the root of their mean, so the root is taken of the global sum.
-    root = (workers.all_reduce(own.detach().clone()) + 1e-12).sqrt()
-    return (own + own.detach()) / (2 * root)
+    root = (workers.all_reduce(local.detach().clone()) + 1e-12).sqrt()
+    return (local + local.detach()) / (2 * root)
 
 
+# Each is one worker's part of the loss. The parts' gradients add up to the global batch's.
 LOSSES = {"click": click_loss, "rating": rating_loss}
 
 
 class SparseL2:
+    """L2 for the large tables, whose rows are touched only when they occur.
+
+    Sharing an epoch's penalty among a row's occurrences gives the same objective as penalising every row at
+    every step. A rare ID thus pays far more for each occurrence, as it does in a dense table.
+    """
+
     def __init__(
         self,
         l2: float,
@@ -99,23 +101,24 @@ class SparseL2:
             for name, counts in occurrences.items()
         }
 
-    def gradients(self, fetched: dict[str, Fetched]) -> list[torch.Tensor]:
+    def gradients(self, fetched: dict[str, Fetched]) -> list[Tensor]:
         """For each table, the fetched rows' gradients from the loss, plus those of their penalty."""
         gradients = []
         for spec in self._specs:
             table = fetched[spec.field.name]
-            rows, gradient = table.rows.detach(), table.rows.grad
+            rows = table.rows.detach()
             penalty = self._by_row[spec.field.name].index_select(0, table.codes)
             penalty = penalty if table.uses is None else penalty * table.uses
-            gradient = (torch.zeros_like(rows) if gradient is None else gradient).addcmul_(
-                rows, penalty[:, None]
-            )
+            gradient = torch.zeros_like(rows) if table.rows.grad is None else table.rows.grad
+            gradient.addcmul_(rows, penalty[:, None])
             gradient[:, spec.dim].addcmul_(rows[:, spec.dim], penalty, value=spec.weight_unit**2 - 1)
             gradients.append(gradient)
         return gradients
 
 
 class TrainStep:
+    """One worker's model, tables and optimiser, and the step that trains them."""
+
     def __init__(self, config: Config, prepared: Prepared, workers: Workers) -> None:
         """The config must have been resolved."""
         train, device = config.train, workers.device
@@ -141,9 +144,8 @@ class TrainStep:
             scale = rows_per_step if train.epochs else parent.chain.rows_per_step
             WarmStart(config, prepared, parent).fill(self.model, self.optimiser, self.tables, scale)
         self.imputer = Imputer.fit(config, prepared)
-        self.scorer = Scorer(
-            self.model, self.tables, OutputTransform.of(config, prepared.first_labels), device, self.imputer
-        )
+        transform = OutputTransform.of(config, prepared.first_labels)
+        self.scorer = Scorer(self.model, self.tables, transform, device, self.imputer)
 
         self.sampler = Sampler(self.layout, config.sampling, train.seed)
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
@@ -158,15 +160,8 @@ class TrainStep:
         self.in_bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         # Sharded tables wait for the host, and a user's model may do in Python what a replay would leave out.
         replay = on_gpu and workers.count == 1 and config.model.name in MODELS
-        self._collator = Collator(
-            self.layout,
-            self.tables.specs,
-            self.imputer,
-            self.sampler,
-            self.plan.first_position,
-            weight,
-            replay,
-        )
+        specs, first = self.tables.specs, self.plan.first_position
+        self._collator = Collator(self.layout, specs, self.imputer, self.sampler, first, weight, replay)
         self.device: Device = Gpu(self._learn, device, replay) if on_gpu else Cpu(self._learn)
 
     def enter_stage(self, stage: int) -> None:
@@ -175,21 +170,21 @@ class TrainStep:
     def feed(self, rows: EncodedRows, step: int) -> Any:
         """The inputs of `step`, from this worker's rows of that global batch. Its stage must have begun."""
         schedule = self.optimiser.schedule(self._steps_before + step, self._remembered + step)
-        scalars = np.array([*schedule, self._noise.lot(step)], np.float32)
+        scalars = np.array([*schedule, self._noise.random_key(step)], np.float32)
         return self.device.send([scalars, *self._collator.arrays(rows, step)])
 
-    def step(self, inputs: Any, step: int) -> torch.Tensor:
+    def step(self, inputs: Any, step: int) -> Tensor:
         """Returns this worker's part of the prediction's loss."""
         if not self.model.training:
             self.model.train()
         return self.device.run(inputs)
 
-    def _learn(self, inputs: list[torch.Tensor]) -> torch.Tensor:
-        (rate, share, lot), codes, labels, weights, *wanted = inputs
+    def _learn(self, inputs: list[Tensor]) -> Tensor:
+        (rate, share, random_key), codes, labels, weights, *wanted = inputs
         fetched = fetch_wanted(self.tables, wanted)
         for table in fetched.values():
             table.rows.requires_grad_()
-        self._noise.begin(lot)
+        self._noise.begin(random_key)
         with torch.autocast(codes.device.type, torch.bfloat16, self.in_bfloat16, cache_enabled=False):
             outputs = self.model.heads(Batch(codes, fetched, self._noise))
         losses = self._loss(outputs.float(), labels, weights, self.scorer.scale, self._workers)
@@ -206,17 +201,11 @@ class TrainStep:
         return stage_at(step, self.plan.steps, self.epochs)
 
     def state(self) -> State:
-        buffers = {BUFFER.format(name): it for name, it in self.model.named_buffers()}
-        return State(
-            self.optimiser.tensors() | buffers,
-            {IN_STATE.tables: self.tables},
-            samplers={"sampler": self.sampler},
-        )
+        replicated = self.optimiser.tensors() | buffers_of(self.model)
+        return State(replicated, {IN_STATE.tables: self.tables}, samplers={"sampler": self.sampler})
 
     def _probe(self) -> EncodedRows:
-        """This worker's share of a random sample of the training rows."""
+        """This worker's shard of a random sample of the training rows."""
         stage_rows = self.plan.rows * min(self.epochs, RAMP_STAGES) // RAMP_STAGES
         count = min(max(stage_rows // ROWS_PER_PROBE_ROW, MIN_PROBE_ROWS), MAX_PROBE_ROWS)
-        rows = first_rows(self.plan.blocks, count)
-        share = -(-len(rows) // self._workers.count)
-        return rows[self._workers.rank * share :][:share].padded(self.layout, share)
+        return local_rows(first_rows(self.plan.blocks, count), self.layout, self._workers)

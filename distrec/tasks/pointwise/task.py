@@ -118,11 +118,9 @@ class PointwiseTask(Task):
     def evaluate_parent(
         self, model: PointwiseModel, prepared: Prepared, progress: Progress
     ) -> MetricsBySlice:
-        shards, layout = prepared.parts[EARLIER_TEST], model.encoder.layout
+        shards, layout, task = prepared.parts[EARLIER_TEST], model.encoder.layout, model.config.task
         progress.stage("Scoring with the earlier model", len(shards))
-        return evaluate_shards(
-            model.scorer, layout, model.config.task, shards, Workers(), progress, SCENARIOS
-        )
+        return evaluate_shards(model.scorer, layout, task, shards, Workers(), progress, SCENARIOS)
 
     def compare(
         self, models: Sequence[PointwiseModel], scan: InputScan, scans: list[InputScan], seen: list[File]

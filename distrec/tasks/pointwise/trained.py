@@ -35,10 +35,8 @@ class PointwiseModel(TrainedModel):
         model = build_model(self.encoder.layout, config.model).eval().requires_grad_(False)
         load_weights(model, (folder := BundlePaths(checksums.folder)).weights)
         tables = MappedTables(model.table_specs(), checksums, IN_BUNDLE.tables)
-        imputer = Imputer.load(self.encoder, folder)
-        self.scorer = Scorer(
-            model, tables, OutputTransform(**manifest["scale"]), torch.device("cpu"), imputer
-        )
+        transform, imputer = OutputTransform(**manifest["scale"]), Imputer.load(self.encoder, folder)
+        self.scorer = Scorer(model, tables, transform, torch.device("cpu"), imputer)
 
     @staticmethod
     def gather(config: Config, prepared: Prepared, state: StatePaths, folder: BundlePaths) -> dict[str, Any]:
@@ -51,14 +49,13 @@ class PointwiseModel(TrainedModel):
     def encode(self, rows: pa.Table) -> Encoded:
         codes = self.encoder.encode(self.encoder.read(rows))
         counts = np.count_nonzero(codes == UNKNOWN, axis=0).tolist()
-        return Encoded(
-            codes, {it.name: counts[it.start] for it in self.encoder.layout.fields if not it.parents}
-        )
+        fields = self.encoder.layout.fields
+        return Encoded(codes, {field.name: counts[field.start] for field in fields if not field.parents})
 
     def score(self, inputs: np.ndarray) -> np.ndarray:
         return self.reported(self.scorer.score(inputs))
 
-    def embed(self, side: str, rows: pa.Table, fresh: FoldIn | None = None) -> np.ndarray:
+    def embed(self, side: str, rows: pa.Table, fold_in: FoldIn | None = None) -> np.ndarray:
         """Codes of the full width, with any context that the rows bring."""
         codes = np.ascontiguousarray(self.encode(self.catalogues[side].completed(rows)).inputs)
         for field in self.encoder.layout.given("context") if side == "item" else ():

@@ -43,10 +43,10 @@ class WarmStart:
                 self._fill_replicated(model, key, target)
             for name in model.state_dict().keys() & dict(model.named_buffers()).keys():
                 model.get_buffer(name).copy_(self._saved[BUFFER.format(name)])
-            for part in tables.parts():
-                self._fill_part(part, self._layout.fields[part.spec.field.index])
+            for shard in tables.parts():
+                self._fill_shard(shard, self._layout.fields[shard.spec.field.index])
                 # The loss is a mean, so a row's gradients are smaller in a larger batch.
-                part.accumulator.mul_((self._parent.chain.rows_per_step / rows_per_step) ** 2)
+                shard.accumulator.mul_((self._parent.chain.rows_per_step / rows_per_step) ** 2)
         self._parent.check_unchanged()
 
     def _fill_replicated(self, model: Model, key: str, target: torch.Tensor) -> None:
@@ -63,30 +63,28 @@ class WarmStart:
                 rows[taken] = before[origins[taken].abs()]
         elif source.shape == target.shape:
             target.copy_(source)
-        elif source.numel():  # It has none if a vector was missing from every earlier row.
+        elif source.numel():  # It has none if a vector was missing from all of the parent's rows.
             raise InputError(f"train.warm_start: the model's {name} changes its shape as the data grows.")
 
-    def _fill_part(self, part: LocalShard, before: Field) -> None:
-        origins = self._origins[before.index][part.start :][: len(part.rows)]
+    def _fill_shard(self, shard: LocalShard, before: Field) -> None:
+        origins = self._origins[before.index][shard.start :][: len(shard.rows)]
         if not before.large:
-            return self._fill_from_replicated(part, before, origins)
+            return self._fill_from_replicated(shard, before, origins)
         tables, index = self._state.tables, before.index
         rows = tables.rows(index) if self._parent.checkpoint else self._parent.model.tables.joined(index)
-        gather_rows(part.rows, np.where(origins, np.abs(origins), -1), before.size, rows)
-        gather_rows(
-            part.accumulator, np.where(origins > 0, origins, -1), before.size, tables.accumulator(index)
-        )
+        gather_rows(shard.rows, np.where(origins, np.abs(origins), -1), before.size, rows)
+        kept = np.where(origins > 0, origins, -1)
+        gather_rows(shard.accumulator, kept, before.size, tables.accumulator(index))
 
-    def _fill_from_replicated(self, part: LocalShard, before: Field, origins: np.ndarray) -> None:
+    def _fill_from_replicated(self, shard: LocalShard, before: Field, origins: np.ndarray) -> None:
         """A field that has outgrown the replicated table takes its rows along."""
-        saved, spec = self._saved, part.spec
+        saved, spec = self._saved, shard.spec
         for name, module in self._model.named_modules():
             if isinstance(module, Fields) and before in module.fields and module.dim == spec.dim:
-                rows = torch.cat(
-                    [saved[f"average {name}.vectors"], saved[f"average {name}.weights"] / spec.weight_unit], 1
-                )
-                found = rows[module.rows_of(before)][np.abs(origins[origins != 0])]
-                part.rows[origins != 0, : spec.dim + 1] = found.to(part.rows.device)
+                vectors, weights = saved[f"average {name}.vectors"], saved[f"average {name}.weights"]
+                rows = torch.cat([vectors, weights / spec.weight_unit], 1)
+                carried = rows[module.rows_of(before)][np.abs(origins[origins != 0])]
+                shard.rows[origins != 0, : spec.dim + 1] = carried.to(shard.rows.device)
 
 
 def save_warm_start_state(job: Job, position: Position, folder: HandoverPaths) -> bool:

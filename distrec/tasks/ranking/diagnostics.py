@@ -1,4 +1,4 @@
-"""What a run's report shows of a ranking model, beyond its figures."""
+"""What a run's report shows of a ranking model, beyond its metrics."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from distrec.shards.interactions import InteractionData
 from distrec.tasks.ranking.evaluate import QUICK_PAIRS, ranking_batches
 from distrec.tasks.ranking.side_learner import SideLearner
 
-# One user is ranked for this many pairs that were trained on, within these bounds for a panel.
+# One user is ranked for this many pairs that were trained on, within these bounds.
 PAIRS_PER_RANKING, MIN_USERS, MAX_USERS = 100, 256, 4096
 # The more often the candidates must be placed, the fewer they are.
 ITEM_PLACINGS, MIN_ITEMS, MAX_ITEMS = 1 << 16, 1024, 4096
@@ -26,12 +26,14 @@ ITEM_PLACINGS, MIN_ITEMS, MAX_ITEMS = 1 << 16, 1024, 4096
 PAIR_COUNT_EDGES = (0, 1, 4, 16, 64, 256, 1024)
 # Where there are too many features to hide each, so many placings with this share hidden choose among them.
 SCREENINGS, SCREENED_SHARE = 16, 0.1
-
+# Users are drawn from at most this many shards.
 MAX_SHARDS = 4
 
 
 @dataclass(frozen=True)
 class SampledEvalSet:
+    """A sample of held-out users and of items, small enough to be ranked many times over."""
+
     users: np.ndarray
     items: np.ndarray
     """The numbers of the candidates."""
@@ -52,20 +54,19 @@ class SampledEvalSet:
         """Every worker draws the same. The candidates are all that its users chose, and random others."""
         paths = interactions.shard_paths[:: -(-interactions.shards // MAX_SHARDS)]
         share = QUICK_PAIRS / interactions.pairs[part] * interactions.shards / len(paths)
-        if not (found := list(ranking_batches(paths, part, users, items, share))):
+        if not (batches := list(ranking_batches(paths, part, users, items, share))):
             return None
-        seen = vstack([trial.seen for _, trial in found])
-        chosen = csr_array(vstack([trial.chosen for _, trial in found]) > seen)
+        seen = vstack([batch.seen for _, batch in batches])
+        chosen = csr_array(vstack([batch.chosen for _, batch in batches]) > seen)
         if not len(rows := _random_subset(np.flatnonzero(np.diff(chosen.indptr)), sizes[0])):
             return None
         wanted = np.unique(chosen[rows].indices)
         offered, unforeseen = np.split(wanted, [np.searchsorted(wanted, items.foreseen)])
         others = np.setdiff1d(np.arange(items.foreseen), offered, assume_unique=True)
         candidates = np.union1d(offered, _random_subset(others, max(sizes[1] - len(offered), 0)))
-        numbers = np.concatenate([judged for judged, _ in found])[rows]
-        return cls(
-            numbers, candidates, seen[rows][:, candidates], chosen[rows][:, np.append(candidates, unforeseen)]
-        )
+        numbers = np.concatenate([evaluated for evaluated, _ in batches])[rows]
+        columns = np.append(candidates, unforeseen)
+        return cls(numbers, candidates, seen[rows][:, candidates], chosen[rows][:, columns])
 
     def ranked(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
         """Each user's top candidates, from the factors of both."""
@@ -84,7 +85,7 @@ def ranking_diagnostics(
 ) -> dict[str, Any]:
     """`lift` is what the saved model adds to every user's factors."""
     began, sides = time.perf_counter(), (users, items)
-    found: dict[str, Any] = {"sampling": [side.learner.sampler.schedule() for side in sides if side.learner]}
+    report: dict[str, Any] = {"sampling": [side.learner.sampler.schedule() for side in sides if side.learner]}
     user_passes, item_passes = (fields_to_hide(len(_features(side))) + len(MISSING_SHARES) for side in sides)
     sizes = (
         min(max(pairs_trained // PAIRS_PER_RANKING // (user_passes + item_passes), MIN_USERS), MAX_USERS),
@@ -92,8 +93,8 @@ def ranking_diagnostics(
     )
     part = next((part for part in ("valid", "test") if interactions.pairs[part]), None)
     if part and (eval_set := SampledEvalSet.draw(interactions, part, users, items, sizes)):
-        found |= {"part": part, **_diagnose(interactions, eval_set, users, items, lift)}
-    return found | {"seconds": time.perf_counter() - began}
+        report |= {"part": part, **_diagnose(interactions, eval_set, users, items, lift)}
+    return report | {"seconds": time.perf_counter() - began}
 
 
 def _diagnose(
@@ -106,15 +107,15 @@ def _diagnose(
     user, item = users.all_factors.numpy()[eval_set.users], items.all_factors.numpy()[eval_set.items]
     ranked = eval_set.ranked(user, item)
     ndcg, curves, fields = eval_set.ndcg(ranked), {}, []
-    for side, numbers, judge in (
+    for side, numbers, ndcg_of in (
         (users, eval_set.users, lambda placed: eval_set.ndcg(eval_set.ranked(placed + lift, item))),
         (items, eval_set.items, lambda placed: eval_set.ndcg(eval_set.ranked(user, placed))),
     ):
         if _features(side):
             rows = interactions.catalogue(side.name).rows.take(numbers)
             codes = side.encoder.encode(side.encoder.read(rows))
-            curves[side.name], own = _as_if_new(side, codes, numbers, judge)
-            fields += own
+            curves[side.name], costs = _as_if_new(side, codes, numbers, ndcg_of)
+            fields += costs
 
     offered = eval_set.chosen[:, : len(eval_set.items)]
     choosers, choices = row_of_entries(offered), offered.indices
@@ -131,22 +132,23 @@ def _diagnose(
 
 
 def _as_if_new(
-    side: SideLearner, codes: np.ndarray, numbers: np.ndarray, judge: Callable[[np.ndarray], np.ndarray]
+    side: SideLearner, codes: np.ndarray, numbers: np.ndarray, ndcg_of: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, list[dict[str, Any]]]:
     """With entities placed by their features alone: NDCG [shares missing, users], and each feature's part."""
     layout, whole = side.encoder.layout, side.placed(codes)
-    before, fields, moves = judge(whole), [], []
+    before, costs, moves = ndcg_of(whole), [], []
     gaps = (with_gaps(layout, codes, numbers, 0, share) for share in MISSING_SHARES[1:])
-    curve = np.stack([before, *(judge(side.placed(it)) for it in gaps)])
+    curve = np.stack([before, *(ndcg_of(side.placed(gappy)) for gappy in gaps)])
     sample = _sample(np.arange(len(before)))
     features, tried = _screened(side, codes, whole), fields_to_hide(len(_features(side)))
     for field in features[:tried]:
         placed = side.placed(without(layout, codes, field))
         moves.append(float(np.linalg.norm(placed - whole, axis=1).sum()))
-        growth, error = sample.growth(before, judge(placed))
-        fields.append(field_cost(field, len(before), growth and -growth, error))
-    fields = [it | {"relevance": move / (sum(moves) or 1)} for it, move in zip(fields, moves, strict=True)]
-    return curve, fields + [field_cost(field) | {"relevance": None} for field in features[tried:]]
+        growth, error = sample.growth(before, ndcg_of(placed))
+        costs.append(field_cost(field, len(before), growth and -growth, error))
+    for cost, move in zip(costs, moves, strict=True):
+        cost["relevance"] = move / (sum(moves) or 1)
+    return curve, costs + [field_cost(field) | {"relevance": None} for field in features[tried:]]
 
 
 def _screened(side: SideLearner, codes: np.ndarray, whole: np.ndarray) -> list[Field]:
@@ -156,7 +158,7 @@ def _screened(side: SideLearner, codes: np.ndarray, whole: np.ndarray) -> list[F
         return features
     random = np.random.default_rng(seed_of("screening"))
     masks = [random.random((len(codes), len(layout.fields))) < SCREENED_SHARE for _ in range(SCREENINGS)]
-    moves = np.stack([np.square(side.placed(layout.hide(codes, it)) - whole).sum(1) for it in masks])
+    moves = np.stack([np.square(side.placed(layout.hide(codes, mask)) - whole).sum(1) for mask in masks])
     effects = np.sum([move @ mask for move, mask in zip(moves - moves.mean(0), masks, strict=True)], 0)
     return sorted(features, key=lambda field: -effects[field.index])
 
@@ -168,13 +170,13 @@ def _features(side: SideLearner) -> list[Field]:
 
 
 def _grouped(pairs: np.ndarray, values: np.ndarray, users: np.ndarray) -> list[dict[str, Any]]:
-    groups, found = np.searchsorted(PAIR_COUNT_EDGES, pairs, side="right") - 1, []
+    groups, report = np.searchsorted(PAIR_COUNT_EDGES, pairs, side="right") - 1, []
     for group in np.unique(groups):
-        own = groups == group
-        sample, size = _sample(users[own]), {"rows": int(own.sum())}
-        bounds = {"fewest": int(pairs[own].min()), "most": int(pairs[own].max())}
-        found.append(bounds | size | {"mean": sample.mean(values[own]), "error": sample.error(values[own])})
-    return found
+        rows = np.flatnonzero(groups == group)
+        size = {"fewest": int(pairs[rows].min()), "most": int(pairs[rows].max()), "rows": len(rows)}
+        sample = _sample(users[rows])
+        report.append(size | {"mean": sample.mean(values[rows]), "error": sample.error(values[rows])})
+    return report
 
 
 def _sample(users: np.ndarray) -> ClusteredSample:

@@ -14,7 +14,7 @@ from distrec.evaluation.metrics import Metrics
 from distrec.evaluation.ranking import (
     RANKING_METRICS,
     RANKING_SLICES,
-    USERS_AT_ONCE,
+    USER_BATCH_SIZE,
     K,
     RankingBatch,
     RankingMetrics,
@@ -41,7 +41,7 @@ from distrec.shards.interactions import PARTS, InteractionData, read_pairs
 from distrec.tasks.ranking.side_learner import SideLearner
 from distrec.tasks.ranking.trained import FactorisedModel
 
-# Between epochs, only as many users are judged as have about this many pairs.
+# Between epochs, only as many users are evaluated as have about this many pairs.
 QUICK_PAIRS = 50_000
 
 
@@ -54,14 +54,12 @@ def evaluate_factors(
     quick: bool = False,
 ) -> dict[str, Metrics]:
     vectors = items.all_factors[: items.listed].numpy()
-    metrics = RankingMetrics(
-        vectors, len(items.trained), items.foreseen, RANKING_SLICES[:1] if quick else RANKING_SLICES
-    )
+    slices = RANKING_SLICES[:1] if quick else RANKING_SLICES
+    metrics = RankingMetrics(vectors, len(items.trained), items.foreseen, slices)
     share = QUICK_PAIRS / interactions.pairs[part] if quick else 1.0
-    for _, trial in ranking_batches(
-        interactions.shard_paths[workers.rank :: workers.count], part, users, items, share
-    ):
-        metrics.add(trial)
+    paths = interactions.shard_paths[workers.rank :: workers.count]
+    for _, batch in ranking_batches(paths, part, users, items, share):
+        metrics.add(batch)
     workers.all_reduce(torch.from_numpy(metrics.sums))
     return metrics.compute()
 
@@ -69,46 +67,35 @@ def evaluate_factors(
 def ranking_batches(
     paths: list[str], part: str, users: SideLearner, items: SideLearner, share: float
 ) -> Iterator[tuple[np.ndarray, RankingBatch]]:
-    """Each shard's judged users, and their trial. The pairs of all earlier parts count as seen."""
+    """Each shard's evaluated users, and their batch. The pairs of all earlier parts count as seen."""
     for pairs in map_in_threads(read_pairs, paths):
         chosen = pairs.interactions(part)
         chosen = chosen.where(random_shares(chosen.users, "judged") < share)
-        if len(judged := np.unique(chosen.users)):
-            seen = pairs.where((pairs.parts < PARTS.index(part)) & np.isin(pairs.users, judged))
-            shape = (len(judged), len(items.all_factors))
-            matrices = (
-                csr_array(
-                    (np.ones(len(it.users), bool), (np.searchsorted(judged, it.users), it.items)), shape
-                )
-                for it in (seen, chosen)
-            )
-            yield (
-                judged,
-                RankingBatch(users.all_factors.numpy()[judged], judged >= len(users.trained), *matrices),
-            )
+        if len(numbers := np.unique(chosen.users)):
+            seen = pairs.where((pairs.parts < PARTS.index(part)) & np.isin(pairs.users, numbers))
+            shape = (len(numbers), len(items.all_factors))
+            matrices = (_ones(numbers.searchsorted(kept.users), kept.items, shape) for kept in (seen, chosen))
+            vectors, new = users.all_factors.numpy()[numbers], numbers >= len(users.trained)
+            yield numbers, RankingBatch(vectors, new, *matrices)
 
 
 def evaluate_pairs(model: FactorisedModel, scan: InputScan, seen: list[File]) -> dict[str, Metrics]:
     recommender = Recommender(model, _without(model.config, seen))
     interactions, known = build_interactions(scan, {}, {}, weighted=True), model.catalogues
-    users, items = (
-        interactions.catalogue("user").rows,
-        known["item"].index.find(interactions.catalogue("item").keys),
-    )
+    users = interactions.catalogue("user").rows
+    items = known["item"].index.find(interactions.catalogue("item").keys)
     # Items that the model lacks get columns of their own, past those that it can recommend.
     items = np.where(items < 0, len(known["item"]) + np.arange(len(items)), items)
     metrics = RankingMetrics(model.all_items(), known["item"].trained, len(known["item"]))
-    for judged, chosen in _answers(interactions, items, len(known["item"]) + len(items), scan.progress):
-        rows = users.take(judged)
-        numbers = known["user"].numbers_of(rows)
-        new = (numbers < 0) | (numbers >= known["user"].trained)
+    for numbers, chosen in _answers(interactions, items, len(known["item"]) + len(items), scan.progress):
+        rows = users.take(numbers)
+        new = model.is_new("user", rows)
         metrics.add(RankingBatch(model.embed("user", rows), new, recommender.left_out(rows), chosen))
-    figures = metrics.compute()
-    if repeated := interactions.pairs["test"] - int(figures["as_is"]["rows"] or 0):
-        scan.progress.note(
-            f"{repeated:,} of the {interactions.pairs['test']:,} pairs were seen before, and are left out."
-        )
-    return figures
+    report = metrics.compute()
+    pairs = interactions.pairs["test"]
+    if repeated := pairs - int(report["as_is"]["rows"] or 0):
+        scan.progress.note(f"{repeated:,} of the {pairs:,} pairs were seen before, and are left out.")
+    return report
 
 
 class GroupedUsers:
@@ -118,11 +105,11 @@ class GroupedUsers:
         self.rows, self.finite = 0, True
         self._users, self._sums = np.zeros(GROUPS), np.zeros((GROUPS, len(RANKING_METRICS)))
 
-    def add(self, figures: np.ndarray, pairs: int, groups: np.ndarray) -> None:
-        """`figures` are [metrics, users], as `user_figures` gives them."""
+    def add(self, metrics: np.ndarray, pairs: int, groups: np.ndarray) -> None:
+        """`metrics` are [metrics, users], as `user_metrics` gives them."""
         self.rows += pairs
         self._users += np.bincount(groups, minlength=GROUPS)
-        np.add.at(self._sums, groups, figures.T)
+        np.add.at(self._sums, groups, metrics.T)
 
     def estimates(self) -> dict[str, Estimate]:
         users, groups = self._users.sum(), int(np.count_nonzero(self._users))
@@ -134,6 +121,42 @@ class GroupedUsers:
             )
             for name, sums in zip(RANKING_METRICS, self._sums.T, strict=True)
         }
+
+
+def compare_rankings(
+    models: Sequence[FactorisedModel], scans: list[InputScan], exclude: list[File]
+) -> PairedSums:
+    request, progress = _without(models[0].config, exclude), scans[0].progress
+    # The users' features can differ between the two models, but the pairs are the same.
+    interactions = [build_interactions(scan, {}, {}, weighted=True) for scan in scans]
+    users, logged = interactions[0].catalogue("user"), interactions[0].catalogue("item").keys
+    items = np.unique(np.concatenate([logged, *(model.catalogues["item"].keys for model in models)]))
+    contenders = [_Contender(*run, items, request) for run in zip(models, interactions, strict=True)]
+    allowed = dict.fromkeys(RANKING_SLICES, np.ones(len(items), bool))
+    allowed["new_item"] = _new_items(contenders, len(items))
+    slices = {name: [GroupedUsers() for _ in models] for name in RANKING_SLICES}
+    for sums, model in zip(slices["as_is"], models, strict=True):
+        sums.finite = bool(np.isfinite(model.all_items()).all())
+
+    def add(numbers: np.ndarray, chosen: csr_array) -> None:
+        rows, groups = users.rows.take(numbers), groups_of(users.keys[numbers], numbers)
+        seen = contenders[0].seen(rows) + contenders[1].seen(rows)
+        new = models[0].is_new("user", rows) & models[1].is_new("user", rows)
+        vectors = [contender.vectors(rows) for contender in contenders]
+        for name in RANKING_SLICES:
+            answers = csr_array((chosen > seen).multiply(allowed[name]))
+            answers.eliminate_zeros()
+            counted = np.flatnonzero((np.diff(answers.indptr) > 0) & (new | (name != "new_user")))
+            for sums, contender, factors in zip(slices[name], contenders, vectors, strict=True):
+                sums.finite &= bool(np.isfinite(factors).all())
+                if len(counted):
+                    ranked = contender.rank(factors[counted], allowed[name], seen[counted])
+                    sums.add(user_metrics(ranked, answers[counted]), answers[counted].nnz, groups[counted])
+
+    for numbers, chosen in _answers(interactions[0], np.searchsorted(items, logged), len(items), progress):
+        for start in range(0, len(numbers), USER_BATCH_SIZE):
+            add(numbers[start : start + USER_BATCH_SIZE], chosen[start : start + USER_BATCH_SIZE])
+    return slices
 
 
 class _Contender:
@@ -150,60 +173,14 @@ class _Contender:
     def vectors(self, users: pa.Table) -> np.ndarray:
         return self._model.embed("user", self._users.rows.take(self._users.numbers_of(users)))
 
-    def is_new(self, users: pa.Table) -> np.ndarray:
-        numbers = (known := self._model.catalogues["user"]).numbers_of(users)
-        return (numbers < 0) | (numbers >= known.trained)
-
     def seen(self, users: pa.Table) -> csr_array:
         rows, items = self._recommender.left_out(users).nonzero()
-        return csr_array((np.ones(len(rows), bool), (rows, self.items[items])), (len(users), self._count))
+        return _ones(rows, self.items[items], (len(users), self._count))
 
     def rank(self, vectors: np.ndarray, allowed: np.ndarray, seen: csr_array) -> np.ndarray:
         offered = np.flatnonzero(allowed[self.items])
         best = top_k(vectors, self._model.all_items()[offered], seen[:, self.items[offered]], K)[0]
         return np.append(self.items[offered], -1)[best]
-
-
-def compare_rankings(
-    models: Sequence[FactorisedModel], scans: list[InputScan], exclude: list[File]
-) -> PairedSums:
-    request = _without(models[0].config, exclude)
-    # The users' features can differ between the directories, but the pairs are the same.
-    interactions, progress = (
-        [build_interactions(scan, {}, {}, weighted=True) for scan in scans],
-        scans[0].progress,
-    )
-    users, logged = interactions[0].catalogue("user"), interactions[0].catalogue("item").keys
-    items = np.unique(np.concatenate([logged, *(model.catalogues["item"].keys for model in models)]))
-    contenders = [_Contender(*own, items, request) for own in zip(models, interactions, strict=True)]
-    allowed = dict.fromkeys(RANKING_SLICES, np.ones(len(items), bool)) | {
-        "new_item": _new_items(contenders, len(items))
-    }
-    slices = {name: [GroupedUsers() for _ in models] for name in RANKING_SLICES}
-    for sums, model in zip(slices["as_is"], models, strict=True):
-        sums.finite = bool(np.isfinite(model.all_items()).all())
-
-    def add(judged: np.ndarray, chosen: csr_array) -> None:
-        rows, groups = users.rows.take(judged), groups_of(users.keys[judged], judged)
-        seen, new = (
-            contenders[0].seen(rows) + contenders[1].seen(rows),
-            contenders[0].is_new(rows) & contenders[1].is_new(rows),
-        )
-        vectors = [contender.vectors(rows) for contender in contenders]
-        for name in RANKING_SLICES:
-            answers = csr_array((chosen > seen).multiply(allowed[name]))
-            answers.eliminate_zeros()
-            some = np.flatnonzero((np.diff(answers.indptr) > 0) & (new | (name != "new_user")))
-            for sums, contender, own in zip(slices[name], contenders, vectors, strict=True):
-                sums.finite &= bool(np.isfinite(own).all())
-                if len(some):
-                    ranked = contender.rank(own[some], allowed[name], seen[some])
-                    sums.add(user_metrics(ranked, answers[some]), answers[some].nnz, groups[some])
-
-    for judged, chosen in _answers(interactions[0], np.searchsorted(items, logged), len(items), progress):
-        for start in range(0, len(judged), USERS_AT_ONCE):
-            add(judged[start : start + USERS_AT_ONCE], chosen[start : start + USERS_AT_ONCE])
-    return slices
 
 
 def _new_items(contenders: list[_Contender], count: int) -> np.ndarray:
@@ -222,8 +199,12 @@ def _answers(
     for done, shard in enumerate(map_in_threads(read_pairs, interactions.shard_paths), 1):
         pairs = shard.interactions("test")
         users, rows = np.unique(pairs.users, return_inverse=True)
-        yield users, csr_array((np.ones(len(rows), bool), (rows, columns[pairs.items])), (len(users), width))
+        yield users, _ones(rows, columns[pairs.items], (len(users), width))
         progress.reached(done)
+
+
+def _ones(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
 
 def _without(config: Config, seen: list[File]) -> Request:

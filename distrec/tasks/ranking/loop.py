@@ -30,7 +30,7 @@ from distrec.training.checkpoints import Job, State, read_replicated
 from distrec.training.loop import Loop, MetricsBySlice, StepResult
 
 FIRST_SWEEPS = 4
-JUDGED_BY = "ndcg@100"
+VALIDATION_METRIC = "ndcg@100"
 NEW_ITEM_SCALES = (1.0, 0.5, 1.5, 2.0, 3.0, 4.5)
 POPULARITIES = (0.0, 0.25, 1.0, 4.0, 16.0)
 
@@ -44,14 +44,12 @@ class AlternatingLoop(Loop):
     def __init__(self, job: Job, workers: Workers, map_fn: MapFn, progress: Progress) -> None:
         super().__init__(job, workers, map_fn, progress)
         self.interactions, began = job.prepared.interactions, time.perf_counter()
-        shares, self.confidence = read_local_interactions(
-            self.interactions, job.config.model, workers, map_fn
-        )
+        local, self.confidence = read_local_interactions(self.interactions, job.config.model, workers, map_fn)
         self._reading_seconds = time.perf_counter() - began
         encoder = load_encoder(job.config, job.prepared.folder.encoder)
         self.users, self.items = self.sides = [
             SideLearner(job.config, encoder, side, self.interactions.catalogue(side), extra, workers)
-            for side, extra in shares.items()
+            for side, extra in local.items()
         ]
 
     def state(self) -> State:
@@ -71,30 +69,27 @@ class AlternatingLoop(Loop):
             moves = list(self._moves(number))
             for step in range(first * (number == epoch), len(moves)):
                 loss = moves[step]()
-                yield 0.0 if loss is None else loss, self.users.own_pairs * (step == len(moves) - 1)
+                yield 0.0 if loss is None else loss, self.users.local_pairs * (step == len(moves) - 1)
 
     def validate(self) -> tuple[float | None, MetricsBySlice]:
         for side in self.sides:
             side.place(side.new)
         report = self.evaluate("valid", quick=True)
-        figure = report["as_is"][JUDGED_BY]
-        return None if figure is None else -figure, report
+        metric = report["as_is"][VALIDATION_METRIC]
+        return None if metric is None else -metric, report
 
     def export(self, folder: StatePaths) -> dict[str, Any]:
         """Validation says whether new items should rank higher or lower, and popular ones higher."""
         for side in self.sides:
             side.place(side.new)
-        new_items, average_user = self.items.all_factors[self.items.new.start :], self.users.prior.mean.cpu()
+        new_items, average = self.items.all_factors[self.items.new.start :], self.users.prior.mean.cpu()
         scales = NEW_ITEM_SCALES if self.items.foreseen > self.items.new.start else NEW_ITEM_SCALES[:1]
         given = self.job.config.model
         scale = self._best_of(given.new_item_scale, scales, new_items, lambda placed, scale: placed * scale)
         popularity = self._best_of(
-            given.popularity,
-            POPULARITIES,
-            self.users.all_factors,
-            lambda users, lift: users + lift * average_user,
+            given.popularity, POPULARITIES, self.users.all_factors, lambda users, lift: users + lift * average
         )
-        self._lift = (popularity * average_user).numpy()
+        self._lift = (popularity * average).numpy()
         if self.workers.rank == 0:
             ScoreAdjustment(self.confidence, scale, popularity).save(folder)
             for side in self.sides:
@@ -132,9 +127,7 @@ class AlternatingLoop(Loop):
         yield from [partial(self._sweep, with_prior=False)] * FIRST_SWEEPS
 
     def _factor_moves(self) -> list[Move]:
-        if not self.items.prior.is_factorised:
-            return [self._read_off]
-        return [self._sweep] * self.settings.sweeps
+        return [self._sweep] * self.settings.sweeps if self.items.prior.is_factorised else [self._read_off]
 
     def _sweep(self, with_prior: bool = True) -> None:
         for side, other in ((self.items, self.users), (self.users, self.items)):
@@ -146,10 +139,10 @@ class AlternatingLoop(Loop):
     def _read_off(self) -> None:
         """AutoRec has no factorisation. The users' factors are its output layer."""
         self.items.place(self.items.trained)
-        share = self.workers.shard_of(self.users.trained)
-        codes = to_device(np.append(share, 0).astype(np.int32), self.workers.device)
+        shard = self.workers.shard_of(self.users.trained)
+        codes = to_device(np.append(shard, 0).astype(np.int32), self.workers.device)
         rows = self.items.tables.fetch([codes[-1:], codes])[1]
-        self.users.factors[share.start : share.stop] = rows[:-1, : self.job.config.model.dim]
+        self.users.factors[shard.start : shard.stop] = rows[:-1, : self.job.config.model.dim]
         self.workers.all_gather_rows(self.users.factors, self.users.trained)
 
     def _best_of(
@@ -163,17 +156,19 @@ class AlternatingLoop(Loop):
         typical = self.job.config.data.holdout == "rows" or "valid" not in self.interactions.cut_parts
         if not (self.interactions.pairs["valid"] and typical and choices[1:]):
             return choices[0]
-        before, figures = factors.clone(), {}
+        before, metrics = factors.clone(), {}
         for choice in choices:
             factors.copy_(change(before, choice))
-            figures[choice] = self.evaluate("valid", quick=True)["as_is"][JUDGED_BY] or 0.0
-        figures[choices[0]] *= 1 + self.tolerance / 2
-        best = max(figures, key=figures.__getitem__)
+            metrics[choice] = self.evaluate("valid", quick=True)["as_is"][VALIDATION_METRIC] or 0.0
+        metrics[choices[0]] *= 1 + self.tolerance / 2
+        best = max(metrics, key=metrics.__getitem__)
         factors.copy_(change(before, best))
         return best
 
 
 class RefitLoop(AlternatingLoop):
+    """Carries the factors and encoders over by key, and trains them on all the pairs."""
+
     def __init__(
         self,
         job: Job,
@@ -201,9 +196,9 @@ class RefitLoop(AlternatingLoop):
 
     def _entity_origins(self, side: str) -> np.ndarray:
         """Each trained entity's number among those that were trained before, or -1."""
-        before, now = self._measured.interactions.catalogue(side), self.interactions.catalogue(side)
-        numbers = before.index.find(now.keys[: now.trained])
-        return np.where(numbers < before.trained, numbers, -1)
+        old, new = self._measured.interactions.catalogue(side), self.interactions.catalogue(side)
+        numbers = old.index.find(new.keys[: new.trained])
+        return np.where(numbers < old.trained, numbers, -1)
 
     def _carry_network(self, side: SideLearner, encoder: Encoder) -> None:
         assert side.learner
@@ -212,19 +207,19 @@ class RefitLoop(AlternatingLoop):
             tensor.copy_(saved[of_side(side.name, name)])
         others = self._measured.interactions.trained[OTHER_SIDE[side.name]]
         before = build_prior(self.job.config, self._measured.layout, side.name, others)
-        for part in side.tables.parts():
-            index = part.spec.field.index
-            now, then = side.prior.sources[index // 2], before.sources[index // 2]  # Each has two tables.
-            origins = self._column_origins(side, encoder, now, then)[part.start :][: len(part.rows)]
-            for values, path in stored_as(part, self._state.side_tables(side.name)):
-                gather_rows(values, origins, then.size, path)
+        for shard in side.tables.parts():
+            index = shard.spec.field.index
+            new, old = side.prior.sources[index // 2], before.sources[index // 2]  # Each has two tables.
+            origins = self._column_origins(side, encoder, new, old)[shard.start :][: len(shard.rows)]
+            for values, path in stored_as(shard, self._state.side_tables(side.name)):
+                gather_rows(values, origins, old.size, path)
 
-    def _column_origins(self, side: SideLearner, encoder: Encoder, now: Source, then: Source) -> np.ndarray:
+    def _column_origins(self, side: SideLearner, encoder: Encoder, new: Source, old: Source) -> np.ndarray:
         """For each column of a source, the one that it was before, or -1."""
-        if now.of_pairs:
+        if new.of_pairs:
             return self._origins[OTHER_SIDE[side.name]]
-        origins, starts = [], np.cumsum((0, *then.sizes))
-        for field, size, size_before, start in zip(now.fields, now.sizes, then.sizes, starts, strict=False):
+        origins, starts = [], np.cumsum((0, *old.sizes))
+        for field, size, size_before, start in zip(new.fields, new.sizes, old.sizes, starts, strict=False):
             if field.is_vector:
                 origins.append(start + np.arange(size) if size == size_before else np.full(size, -1))
             else:

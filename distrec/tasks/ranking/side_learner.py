@@ -1,4 +1,4 @@
-"""One side of a ranking model on one worker: all its factors, its share of the rows, and its prior."""
+"""One side of a ranking model on one worker: all its factors, its shard of the rows, and its prior."""
 
 import math
 from collections.abc import Callable
@@ -21,13 +21,13 @@ from distrec.readers.chunks import batch_rows
 from distrec.shards.interactions import InteractionData, read_pairs
 from distrec.tasks.ranking.models import OTHER_SIDE, build_prior
 from distrec.tasks.ranking.models.base import AutoencoderPrior
-from distrec.tasks.ranking.models.batch import make_batch
+from distrec.tasks.ranking.models.batch import ENTITY_BATCH_SIZE, make_batch
 from distrec.tasks.ranking.models.sources import Entities
 from distrec.tasks.ranking.network_learner import NetworkLearner
 from distrec.tasks.ranking.solver import Confidence, Solver
-from distrec.training.checkpoints import BUFFER, State
+from distrec.training.checkpoints import State, buffers_of
 
-ENTITIES_AT_ONCE, PAIRS_AT_ONCE = 1 << 12, 1 << 21
+PAIRS_PER_BATCH = 1 << 21
 FIRST_DEVIATION = 0.1
 
 
@@ -41,7 +41,7 @@ class SideLearner:
         extra: csr_array,
         workers: Workers,
     ) -> None:
-        """`extra` has the extra confidences of this worker's share of the trained entities."""
+        """`extra` has the extra confidences of this worker's shard of the trained entities."""
         self.name, self._extra, self._workers = side, extra, workers
         self.trained, self.new = range(catalogue.trained), range(catalogue.trained, len(catalogue))
         self.foreseen, self.listed = catalogue.foreseen, catalogue.listed
@@ -51,27 +51,22 @@ class SideLearner:
         random = torch.Generator().manual_seed(seed_of("factors", side, config.train.seed))
         self.all_factors = torch.zeros(len(catalogue), config.model.dim)
         self.factors = self.all_factors[: catalogue.trained].normal_(0, FIRST_DEVIATION, generator=random)
-        share = workers.shard_of(self.trained)
-        self._own_factors = self.factors[share.start : share.stop]
+        shard = workers.shard_of(self.trained)
+        self._local_factors = self.factors[shard.start : shard.stop]
         self._prior_terms: torch.Tensor | None = None
 
-        encoder, no_pairs = (
-            encoder.of_side(side),
-            csr_array((len(workers.shard_of(self.new)), extra.shape[1])),
-        )
-        self.encoder = encoder
-        self._own = self._entities(encoder, catalogue, share, extra)
-        self._own_new = self._entities(encoder, catalogue, workers.shard_of(self.new), no_pairs)
+        self.encoder, new = encoder.of_side(side), workers.shard_of(self.new)
+        self._local = self._entities(catalogue, shard, extra)
+        self._local_new = self._entities(catalogue, new, csr_array((len(new), extra.shape[1])))
         self.learner: NetworkLearner | None = None
         self.tables: Tables = PlainTables([], [])
         if isinstance(self.prior, AutoencoderPrior):
-            self.learner = NetworkLearner(
-                config, encoder.layout, self.prior, self._own, len(self.trained), workers
-            )
+            layout = self.encoder.layout
+            self.learner = NetworkLearner(config, layout, self.prior, self._local, len(self.trained), workers)
             self.tables = self.learner.tables
 
     @property
-    def own_pairs(self) -> int:
+    def local_pairs(self) -> int:
         return self._extra.nnz
 
     @property
@@ -79,11 +74,8 @@ class SideLearner:
         return len(self.learner.stages) if self.learner else 0
 
     def state(self) -> State:
-        own = State(
-            {BUFFER.format(name): it for name, it in self.prior.named_buffers()},
-            factors={"factors": self.factors},
-        )
-        return own | self.learner.state() if self.learner else own
+        state = State(buffers_of(self.prior), factors={"factors": self.factors})
+        return state | self.learner.state() if self.learner else state
 
     def step(self, step: int) -> torch.Tensor:
         assert self.learner
@@ -92,83 +84,82 @@ class SideLearner:
     def sweep(self, others: torch.Tensor, with_prior: bool = True) -> None:
         """Update this side's factors: equation 5 or 6. Each worker solves its own rows."""
         if with_prior and self._prior_terms is None and self.prior.sources:
-            self._prior_terms = torch.empty_like(self._own_factors)
-            self._encode(self.prior.prior_terms, self._own, self.trained, self._prior_terms)
+            self._prior_terms = torch.empty_like(self._local_factors)
+            self._encode(self.prior.prior_terms, self._local, self.trained, self._prior_terms)
         precision = self.prior.precision() if with_prior else self.prior.plain_precision()
-        Solver(others, precision).improve(self._own_factors, self._extra, self._prior_terms)
+        Solver(others, precision).improve(self._local_factors, self._extra, self._prior_terms)
         self._workers.all_gather_rows(self.factors, self.trained)
 
     def update_closed_form(self) -> None:
         """Bring the prior up to date with the factors, as far as that takes no gradient steps."""
         self._prior_terms = None
-        self.prior.update_closed_form(self._own, self._own_factors, self._workers.all_reduce)
+        self.prior.update_closed_form(self._local, self._local_factors, self._workers.all_reduce)
 
     def place(self, rows: range) -> None:
         """Give the new entities, or the trained ones, the factors that their sources suggest."""
-        self.prior.fit_cold_start(self._own, self._own_factors, self._workers.all_reduce)
-        share, own = self._workers.shard_of(rows), self._own if rows is self.trained else self._own_new
-        self._encode(self.prior.place, own, rows, self.all_factors[share.start : share.stop])
+        self.prior.fit_cold_start(self._local, self._local_factors, self._workers.all_reduce)
+        shard, local = self._workers.shard_of(rows), self._local if rows is self.trained else self._local_new
+        self._encode(self.prior.place, local, rows, self.all_factors[shard.start : shard.stop])
         self._workers.all_gather_rows(self.all_factors, rows)
 
     def placed(self, codes: np.ndarray) -> np.ndarray:
         """The factors that new entities with these codes would get. All workers bring the same codes."""
         rows, factors = range(len(codes)), torch.zeros(len(codes), self.all_factors.shape[1])
-        share = self._workers.shard_of(rows)
-        own, no_pairs = slice(share.start, share.stop), csr_array((len(share), self._extra.shape[1]))
-        entries = {source.name: source.entries(codes[own], no_pairs) for source in self.prior.sources}
-        self._encode(self.prior.place, Entities(np.array(share), entries), rows, factors[own])
+        shard = self._workers.shard_of(rows)
+        local, no_pairs = slice(shard.start, shard.stop), csr_array((len(shard), self._extra.shape[1]))
+        entries = {source.name: source.entries(codes[local], no_pairs) for source in self.prior.sources}
+        self._encode(self.prior.place, Entities(np.array(shard), entries), rows, factors[local])
         self._workers.all_gather_rows(factors, rows)
         return factors.numpy()
 
     def pair_counts(self) -> np.ndarray:
         """Every entity's training pairs."""
-        counts, share = np.zeros(len(self.all_factors), np.int64), self._workers.shard_of(self.trained)
-        counts[share.start : share.stop] = np.diff(self._extra.indptr)
+        counts, shard = np.zeros(len(self.all_factors), np.int64), self._workers.shard_of(self.trained)
+        counts[shard.start : shard.stop] = np.diff(self._extra.indptr)
         return self._workers.all_reduce(torch.from_numpy(counts)).numpy()
 
     @torch.no_grad()
-    def _encode(self, function: Callable, own: Entities, rows: range, out: torch.Tensor) -> None:
-        # Sharded tables answer only when all workers ask, so all cut their shares into as many parts.
-        work = len(rows) / ENTITIES_AT_ONCE + (rows is self.trained) * self._pairs / PAIRS_AT_ONCE
-        for some in np.array_split(np.arange(len(own)), math.ceil(work / self._workers.count) or 1):
-            entities = own[some] if len(some) else own.blank()
-            found = function(make_batch(self.prior.sources, self.tables, entities, self._workers.device))
-            out[some] = found[: len(some)].cpu()
+    def _encode(self, function: Callable, local: Entities, rows: range, out: torch.Tensor) -> None:
+        # Sharded tables answer only when all workers ask, so all cut their shards into as many batches.
+        work = len(rows) / ENTITY_BATCH_SIZE + (rows is self.trained) * self._pairs / PAIRS_PER_BATCH
+        for batch in np.array_split(np.arange(len(local)), math.ceil(work / self._workers.count) or 1):
+            entities = local[batch] if len(batch) else local.blank()
+            encoded = function(make_batch(self.prior.sources, self.tables, entities, self._workers.device))
+            out[batch] = encoded[: len(batch)].cpu()
 
-    def _entities(self, encoder: Encoder, catalogue: Catalogue, share: range, extra: csr_array) -> Entities:
-        size, parts = batch_rows(encoder.config), []
-        for start in range(0, max(len(share), 1), size):
-            some = share[start : start + size]
-            rows = catalogue.rows.slice(some.start, len(some))
-            parts.append(Entities.of(self.prior.sources, encoder, rows, extra[start : start + size]))
-        return Entities.joined(parts, np.arange(share.start, share.stop))
+    def _entities(self, catalogue: Catalogue, shard: range, extra: csr_array) -> Entities:
+        size, parts = batch_rows(self.encoder.config), []
+        for start in range(0, max(len(shard), 1), size):
+            batch = shard[start : start + size]
+            rows = catalogue.rows.slice(batch.start, len(batch))
+            parts.append(Entities.of(self.prior.sources, self.encoder, rows, extra[start : start + size]))
+        return Entities.joined(parts, np.arange(shard.start, shard.stop))
 
 
 def read_local_interactions(
     interactions: InteractionData, settings: ModelSettings, workers: Workers, map_fn: MapFn
 ) -> tuple[dict[str, csr_array], Confidence]:
-    """By side, the extra confidences [own entities, others]. All shards pass by, a few at a time."""
+    """By side, the extra confidences [local entities, others]. All shards pass by, a few at a time."""
     confidence, total = Confidence(interactions.mean_weight, settings.half_life), 0.0
-    own = {side: workers.shard_of(range(count)) for side, count in interactions.trained.items()}
-    kept: dict[str, list[list[np.ndarray]]] = {side: [] for side in own}
+    local = {side: workers.shard_of(range(count)) for side, count in interactions.trained.items()}
+    kept: dict[str, list[list[np.ndarray]]] = {side: [] for side in local}
     for shard in map_fn(read_pairs, interactions.shard_paths):
         pairs = shard.interactions("train")
         extra = confidence.extra(pairs.weights, pairs.ages)
         total += extra.sum(dtype=np.float64)
         numbers = {"user": pairs.users, "item": pairs.items}
-        for side, share in own.items():
-            mine = (numbers[side] >= share.start) & (numbers[side] < share.stop)
-            kept[side].append(
-                [numbers[side][mine] - share.start, numbers[OTHER_SIDE[side]][mine], extra[mine]]
-            )
+        for side, span in local.items():
+            inside = (numbers[side] >= span.start) & (numbers[side] < span.stop)
+            rows, columns = numbers[side][inside] - span.start, numbers[OTHER_SIDE[side]][inside]
+            kept[side].append([rows, columns, extra[inside]])
 
     gain, matrices = float(settings.confidence * interactions.pairs["train"] / total), {}
-    for side, share in own.items():
+    for side, span in local.items():
         rows, columns, extra = map(np.concatenate, zip(*kept.pop(side), strict=True))
         extra *= gain
         others = interactions.trained[OTHER_SIDE[side]]
         if side == "user":  # These come in order, each user's latest first, which their history relies on.
-            matrices[side] = csr_from_counts(np.bincount(rows, minlength=len(share)), columns, extra, others)
+            matrices[side] = csr_from_counts(np.bincount(rows, minlength=len(span)), columns, extra, others)
         else:
-            matrices[side] = csr_array((extra, (rows, columns)), (len(share), others))
+            matrices[side] = csr_array((extra, (rows, columns)), (len(span), others))
     return matrices, replace(confidence, gain=gain)

@@ -19,17 +19,31 @@ from distrec.parallel import map_in_threads
 
 # A sweep starts from the last one's factors, so two steps lose nothing against an exact solve.
 STEPS_IN_A_SWEEP = 2
-_ROWS_AT_ONCE = 1 << 16
-
-
+_ROW_BATCH_SIZE = 1 << 16
 _FAST = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-
 _FAINTEST = 1e-6
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """How much each pair counts, from its weight and its age."""
+
+    mean_weight: float
+    """Of the training pairs, so that the unit of the weights does not matter."""
+    half_life: float
+    gain: float = 1.0
+    """Set so that the training pairs' mean is `model.confidence`."""
+
+    def extra(self, weights: np.ndarray, ages: np.ndarray | float) -> np.ndarray:
+        """What a pair's confidence has above an unseen pair's 1. It is zero only where the weight is."""
+        recency = np.exp2(-ages / self.half_life) if self.half_life else 1.0
+        extra = self.gain * np.log2(1 + weights / self.mean_weight) * recency
+        return (np.maximum(extra, _FAINTEST) * (weights > 0)).astype(np.float32)
 
 
 def gram_of(factors: torch.Tensor) -> torch.Tensor:
     """Y'Y, added up in double precision."""
-    return torch.stack([rows.T @ rows for rows in factors.split(_ROWS_AT_ONCE)]).double().sum(0)
+    return torch.stack([rows.T @ rows for rows in factors.split(_ROW_BATCH_SIZE)]).double().sum(0)
 
 
 class Solver:
@@ -53,16 +67,16 @@ class Solver:
     ) -> None:
         """Move the factors [rows, d] towards their minimum, in place. `extra` is [rows, others]."""
         threads = torch.get_num_threads()
-        for start in range(0, len(factors), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            own = factors[rows] @ self._into
-            wanted = torch.zeros_like(own) if prior_terms is None else prior_terms[rows] @ self._scaled
-            bounds = extra.indptr[start : start + len(own) + 1].astype(np.int64)
-            arrays = (own.numpy(), wanted.numpy(), bounds, extra.indices, extra.data, self._others)
+        for start in range(0, len(factors), _ROW_BATCH_SIZE):
+            rows = slice(start, start + _ROW_BATCH_SIZE)
+            block = factors[rows] @ self._into
+            wanted = torch.zeros_like(block) if prior_terms is None else prior_terms[rows] @ self._scaled
+            bounds = extra.indptr[start : start + len(block) + 1].astype(np.int64)
+            arrays = (block.numpy(), wanted.numpy(), bounds, extra.indices, extra.data, self._others)
             cuts = np.searchsorted(bounds, np.linspace(bounds[0], bounds[-1], 4 * threads + 1)[1:-1])
-            spans = pairwise([0, *cuts.tolist(), len(own)])
+            spans = pairwise([0, *cuts.tolist(), len(block)])
             list(map_in_threads(lambda span, arrays=arrays: _improve(*arrays, *span, steps), spans, threads))  # type: ignore[misc]
-            torch.mm(own, self._scaled.T, out=factors[rows])
+            torch.mm(block, self._scaled.T, out=factors[rows])
 
     def solve(self, extra: csr_array, prior_terms: torch.Tensor | None) -> torch.Tensor:
         """The minimum itself, for rows that have no factors yet."""
@@ -86,8 +100,8 @@ def _improve(
     dim = factors.shape[1]
     left, direction, product = np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(dim, np.float32)
     for row in range(first, stop):
-        own, pairs, weights = factors[row], columns[bounds[row] : bounds[row + 1]], extra[bounds[row] :]
-        _multiply(own, pairs, weights, others, np.float32(1), product)
+        factor, pairs, weights = factors[row], columns[bounds[row] : bounds[row + 1]], extra[bounds[row] :]
+        _multiply(factor, pairs, weights, others, np.float32(1), product)
         for k in range(dim):
             left[k] = direction[k] = prior_terms[row, k] - product[k]
         size = _dot(left, left)
@@ -98,7 +112,7 @@ def _improve(
             _multiply(direction, pairs, weights, others, np.float32(0), product)
             length = size / _dot(direction, product)
             for k in range(dim):
-                own[k] += length * direction[k]
+                factor[k] += length * direction[k]
                 left[k] -= length * product[k]
             before, size = size, _dot(left, left)
             for k in range(dim):
@@ -121,12 +135,8 @@ def _multiply(
     # Four pairs share each pass over the vector, and their loads from memory overlap.
     for at in range(0, len(pairs), 4):
         at1, at2, at3 = min(at + 1, last), min(at + 2, last), min(at + 3, last)
-        j0, j1, j2, j3 = (
-            np.uint32(pairs[at]),
-            np.uint32(pairs[at1]),
-            np.uint32(pairs[at2]),
-            np.uint32(pairs[at3]),
-        )
+        j0, j1 = np.uint32(pairs[at]), np.uint32(pairs[at1])
+        j2, j3 = np.uint32(pairs[at2]), np.uint32(pairs[at3])
         s0 = s1 = s2 = s3 = zero
         for k in range(dim):
             s0 += others[j0, k] * vector[k]
@@ -147,18 +157,3 @@ def _dot(one: np.ndarray, other: np.ndarray) -> float:
     for k in range(len(one)):
         total += one[k] * other[k]
     return total  # type: ignore[return-value]
-
-
-@dataclass(frozen=True)
-class Confidence:
-    mean_weight: float
-    """Of the training pairs, so that the unit of the weights does not matter."""
-    half_life: float
-    gain: float = 1.0
-    """Set so that the training pairs' mean is `model.confidence`."""
-
-    def extra(self, weights: np.ndarray, ages: np.ndarray | float) -> np.ndarray:
-        """What a pair's confidence has above an unseen pair's 1. It is zero only where the weight is."""
-        recency = np.exp2(-ages / self.half_life) if self.half_life else 1.0
-        extra = self.gain * np.log2(1 + weights / self.mean_weight) * recency
-        return (np.maximum(extra, _FAINTEST) * (weights > 0)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""What ranking brings to each shared step."""
+"""What ranking brings to each shared step, and the words of its report."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -106,9 +106,8 @@ class RankingTask(Task):
         # With a decay, the latest pairs get several times the mean confidence.
         confidence = CONFIDENCE * density**-0.5 / (2 if config.model.half_life else 1)
         config = filled(config, {"model.confidence": rounded(min(confidence, MAX_CONFIDENCE))})
-        chance = (size.user_crowding**0.5 + size.item_crowding**0.5) * (1 + config.model.confidence) ** (
-            2 / 3
-        )
+        crowding = size.user_crowding**0.5 + size.item_crowding**0.5
+        chance = crowding * (1 + config.model.confidence) ** (2 / 3)
         total, share = REGULARISATION * chance, ranker_class(config.model.name).pull_share
         laps = max(size.users, size.items) / config.train.batch_size
         from_pairs = {
@@ -154,9 +153,7 @@ class RankingTask(Task):
         self, config: Config, layout: Layout, size: Size, entities: Callable[[str], int]
     ) -> MemoryPlan:
         counts, workers = {"user": size.users, "item": size.items}, config.workers
-        priors = {
-            side: build_prior(config, layout, side, counts[other]) for side, other in OTHER_SIDE.items()
-        }
+        priors = {side: build_prior(config, layout, side, counts[OTHER_SIDE[side]]) for side in counts}
         tables = {f"{side} {spec.field.name}": spec for side in priors for spec in priors[side].specs}
         on_host = 40.0 * size.rows / workers  # Both sides' rows, as the solver and the encoders read them.
         for side in priors:
@@ -176,14 +173,8 @@ class RankingTask(Task):
     ) -> int:
         # No validation rows are left to choose these by.
         chosen = {f"model.{key}": metrics["train"][key] for key in ("popularity", "new_item_scale")}
-        RefitLoop(
-            replace(refit, config=with_settings(refit.config, chosen)),
-            workers,
-            map_fn,
-            progress,
-            job.prepared,
-            state,
-        ).fit()
+        refit = replace(refit, config=with_settings(refit.config, chosen))
+        RefitLoop(refit, workers, map_fn, progress, job.prepared, state).fit()
         return refit.prepared.rows("train") - job.prepared.rows("train")
 
     def compare(

@@ -46,7 +46,7 @@ def test_a_few_rows_with_no_click_are_no_collapse(go_on, tmp_path):
     assert go_on(tmp_path, lambda rows: rows[:12].assign(click=0))["warm_start"]["drift"] == []
 
 
-def test_the_earlier_model_is_reported_on_the_new_runs_test_rows(go_on, tmp_path):
+def test_the_parent_model_is_reported_on_the_new_runs_test_rows(go_on, tmp_path):
     metrics = go_on(tmp_path, lambda rows: rows)
     feed(3000, 3, 1)[-300:].to_parquet(tmp_path / "tail.parquet")
     expected = distrec.evaluate(metrics["warm_start"]["from"], tmp_path / "tail.parquet", quiet=True)

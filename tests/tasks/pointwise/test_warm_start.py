@@ -178,7 +178,7 @@ def test_a_day_that_was_written_again_is_refused(first, tmp_path):
         train(tmp_path, "second", first)
 
 
-def test_rows_that_were_learnt_are_never_judged_on(first, tmp_path):
+def test_rows_that_were_learnt_are_never_evaluated_on(first, tmp_path):
     write_day(tmp_path, 2)
     with pytest.raises(InputError, match=r"has learnt from .* cannot be in data\.test"):
         train(tmp_path, "second", first, f"data.test={first.parent}/log")

@@ -147,7 +147,7 @@ def test_the_sampled_reconstruction_loss_is_the_dense_one_on_average():
     def sampled(step, chances):
         nothing = Corruption(np.zeros((3, 1), bool), 0.0, (step,))
         fed = make_batch(network.sources, tables, entities, CPU, nothing, {"own": chances})
-        return squared_error(fed.readings["own"], hidden).detach()
+        return squared_error(fed.inputs["own"], hidden).detach()
 
     torch.testing.assert_close(sampled(0, np.ones(200)), dense)
     chances = random.uniform(0.05, 0.5, 200)

@@ -35,6 +35,6 @@ def build_prior(config: Config, layout: Layout, side: str, others: int) -> Facto
     """One side's model, whose first weights follow from the seed. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed_of("model", side, config.train.seed))
-        shape = SideSpec(side, layout.of_side(side), others, config.sampling.cold_ratio)
+        spec = SideSpec(side, layout.of_side(side), others, config.sampling.cold_ratio)
         ranker = ranker_class(config.model.name)
-        return ranker.side(shape, typed_settings(config.model, ranker.Settings))
+        return ranker.side(spec, typed_settings(config.model, ranker.Settings))

@@ -14,12 +14,12 @@ from distrec.tasks.ranking.models.sources import INTERACTIONS, SideSpec
 
 
 class ASDAENetwork(AutoencoderPrior):
-    def __init__(self, shape: SideSpec, settings: ModelSettings) -> None:
-        super().__init__(shape, settings)
+    def __init__(self, spec: SideSpec, settings: ModelSettings) -> None:
+        super().__init__(spec, settings)
         outer = settings.hidden or [settings.dim]
         self.widths, self.middle = [*outer, settings.dim, *reversed(outer)], len(outer)
-        self.add_source(shape.pairs(), outer[0], outer[0])
-        for content in shape.content():  # One table holds its weights into all the layers.
+        self.add_source(spec.pairs(), outer[0], outer[0])
+        for content in spec.content():  # One table holds its weights into all the layers.
             self.add_source(content, sum(self.widths), outer[0])
         self.bias = nn.Parameter(torch.zeros(outer[0]))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(self.widths))
@@ -29,11 +29,11 @@ class ASDAENetwork(AutoencoderPrior):
 
     def reconstruct(self, batch: AutoencoderBatch) -> tuple[torch.Tensor, torch.Tensor]:
         hidden = self._hidden(batch)
-        errors = [squared_error(reading, hidden[-1]) for reading in batch.readings.values()]
+        errors = [squared_error(sparse, hidden[-1]) for sparse in batch.inputs.values()]
         return hidden[self.middle], torch.stack(errors).sum(0)
 
     def _hidden(self, batch: AutoencoderBatch) -> list[torch.Tensor]:
-        pairs, content = batch.readings[INTERACTIONS], batch.readings.get("content")
+        pairs, content = batch.inputs[INTERACTIONS], batch.inputs.get("content")
         side = [0.0] * len(self.widths)
         if content:
             side = content.times_table(content.noisy)[:, : sum(self.widths)].split(self.widths, 1)
@@ -49,5 +49,5 @@ class ASDAE(RankerSpec):
     pull_share = 0.9
 
     @staticmethod
-    def side(shape: SideSpec, settings: ModelSettings) -> FactorPrior:
-        return ASDAENetwork(shape, settings)
+    def side(spec: SideSpec, settings: ModelSettings) -> FactorPrior:
+        return ASDAENetwork(spec, settings)

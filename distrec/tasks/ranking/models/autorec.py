@@ -23,24 +23,24 @@ INPUT_GAIN = 0.25
 class AutoRecNetwork(AutoencoderPrior):
     is_factorised = False
 
-    def __init__(self, shape: SideSpec, settings: ModelSettings) -> None:
-        super().__init__(shape, settings)
-        self.width, self.users = settings.dim - 1, shape.others  # The last factor carries the user's bias.
-        self.add_source(shape.pairs(unit_length=False), self.width, self.width)
+    def __init__(self, spec: SideSpec, settings: ModelSettings) -> None:
+        super().__init__(spec, settings)
+        self.width, self.users = settings.dim - 1, spec.others  # The last factor carries the user's bias.
+        self.add_source(spec.pairs(unit_length=False), self.width, self.width)
         self.bias = nn.Parameter(torch.zeros(self.width))
 
     def suggest(self, batch: AutoencoderBatch) -> torch.Tensor:
         return nn.functional.pad(self.encode(batch) * self.width**-0.5, (0, 1), value=1.0)
 
     def encode(self, batch: AutoencoderBatch) -> torch.Tensor:
-        reading = batch.readings[INTERACTIONS]
-        return torch.tanh(reading.times_table(reading.noisy)[:, : self.width] * INPUT_GAIN + self.bias)
+        sparse = batch.inputs[INTERACTIONS]
+        return torch.tanh(sparse.times_table(sparse.noisy)[:, : self.width] * INPUT_GAIN + self.bias)
 
     def pretraining(self) -> list:
         return []
 
     def joint_loss(self, batch: AutoencoderBatch, factors: torch.Tensor) -> torch.Tensor:
-        return squared_error(batch.readings[INTERACTIONS], self.encode(batch))
+        return squared_error(batch.inputs[INTERACTIONS], self.encode(batch))
 
 
 class AutoRec(RankerSpec):
@@ -48,7 +48,7 @@ class AutoRec(RankerSpec):
     unsearched = ("model.confidence", "model.ridge", "model.pull", "model.half_life", "model.reconstruction")
 
     @staticmethod
-    def side(shape: SideSpec, settings: ModelSettings) -> FactorPrior:
+    def side(spec: SideSpec, settings: ModelSettings) -> FactorPrior:
         if settings.dim < 2:
             raise InputError("model.dim must be at least 2 for autorec.")
-        return AutoRecNetwork(shape, settings) if shape.side == "item" else FactorPrior(settings)
+        return AutoRecNetwork(spec, settings) if spec.side == "item" else FactorPrior(settings)

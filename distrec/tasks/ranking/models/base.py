@@ -84,9 +84,9 @@ class AutoencoderPrior(FactorPrior):
     scale: torch.Tensor
     """The size of a typical factor. The network works in this unit, so one step size suits any data."""
 
-    def __init__(self, shape: SideSpec, settings: ModelSettings) -> None:
+    def __init__(self, spec: SideSpec, settings: ModelSettings) -> None:
         super().__init__(settings)
-        self.cold_share = shape.cold_share
+        self.cold_share = spec.cold_share
         self.register_buffer("scale", torch.ones(()))
 
     def add_source(self, source: Source, input_width: int, output_width: int) -> None:
@@ -131,7 +131,7 @@ class RankerSpec(Configurable):
     """The part of the default regularisation that pulls factors to the prior's mean, and not to zero."""
 
     @staticmethod
-    def side(shape: SideSpec, settings: Any) -> FactorPrior:
+    def side(spec: SideSpec, settings: Any) -> FactorPrior:
         raise NotImplementedError
 
     @staticmethod
@@ -140,15 +140,15 @@ class RankerSpec(Configurable):
         return {}
 
 
-def _mean(rows: torch.Tensor, all_reduce: AllReduce) -> torch.Tensor:
-    return all_reduce(rows.sum(0)) / all_reduce(torch.tensor(len(rows)))
-
-
 class ALS(RankerSpec):
     """Implicit-feedback ALS (Hu, Koren and Volinsky, 2008): the shared solver, with no side information."""
 
     unsearched = ("model.dropout", "model.reconstruction", "train.learning_rate", "train.l2")
 
     @staticmethod
-    def side(shape: SideSpec, settings: ModelSettings) -> FactorPrior:
+    def side(spec: SideSpec, settings: ModelSettings) -> FactorPrior:
         return FactorPrior(settings)
+
+
+def _mean(rows: torch.Tensor, all_reduce: AllReduce) -> torch.Tensor:
+    return all_reduce(rows.sum(0)) / all_reduce(torch.tensor(len(rows)))

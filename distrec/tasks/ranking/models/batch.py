@@ -14,6 +14,8 @@ from distrec.models.blocks.pooling import sum_bags
 from distrec.tasks.ranking.models.sources import Entities, Source
 
 INPUT, OUTPUT = "input of {}", "output of {}"
+ENTITY_BATCH_SIZE = 1 << 12
+"""For encoding without gradients."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class SparseInput:
 class AutoencoderBatch:
     entities: Entities
     corruption: Corruption | None
-    readings: dict[str, SparseInput]
+    inputs: dict[str, SparseInput]
     fetched: list[torch.Tensor]
     """For each table, its rows."""
     uses: dict[str, tuple[np.ndarray, np.ndarray]]
@@ -82,9 +84,10 @@ class AutoencoderBatch:
 
     def without(self, names: list[str]) -> "AutoencoderBatch":
         """The same batch, with some sources hidden."""
-        own = ((name, self.readings[name]) for name in names)
-        hidden = {name: replace(it, noisy=it.noisy * 0, shown=it.shown * 0) for name, it in own}
-        return replace(self, readings=self.readings | hidden)
+        inputs = dict(self.inputs)
+        for name in names:
+            inputs[name] = replace(inputs[name], noisy=inputs[name].noisy * 0, shown=inputs[name].shown * 0)
+        return replace(self, inputs=inputs)
 
     def noised(self, values: torch.Tensor, name: str) -> torch.Tensor:
         """Masking noise for a layer's output [entities, width]."""
@@ -101,23 +104,20 @@ def make_batch(
     corruption: Corruption | None = None,
     chances: dict[str, np.ndarray] | None = None,
 ) -> AutoencoderBatch:
-    """With each column's `chances` to be a target, the feed is one to train on."""
+    """With each column's `chances` to be a target, the batch is one to train on."""
     uses, places, sampled = {}, {}, {}
     names = {spec.field.name for spec in tables.specs}
-    sources = [it for it in sources if INPUT.format(it.name) in names]  # A closed-form fit needs no table.
+    # A source that is fitted in closed form has no table.
+    sources = [source for source in sources if INPUT.format(source.name) in names]
     for source in sources:
         columns, places[source.name], counts = _distinct(entities.entries[source.name])
         uses[INPUT.format(source.name)] = (columns, counts)
         if corruption and chances:
             odds = chances[source.name]
-            drawn = np.flatnonzero(
-                random_shares(np.arange(len(odds)), source.name, *corruption.purpose) < odds
-            )
+            draws = random_shares(np.arange(len(odds)), source.name, *corruption.purpose)
+            drawn = np.flatnonzero(draws < odds)
             targets = np.union1d(drawn, columns) if source.length else drawn
-            uses[OUTPUT.format(source.name)] = (
-                targets,
-                np.isin(targets, drawn, kind="table") / odds[targets],
-            )
+            uses[OUTPUT.format(source.name)] = targets, np.isin(targets, drawn, kind="table") / odds[targets]
             sampled[source.name] = np.full(len(odds), -1)
             sampled[source.name][targets] = np.arange(len(targets))
 
@@ -125,20 +125,20 @@ def make_batch(
     wanted = [uses.get(spec.field.name, (np.zeros(0, np.int32),))[0] for spec in tables.specs]
     fetched = tables.fetch([to_device(np.append(codes, 0).astype(np.int32), device) for codes in wanted])
     rows = {
-        spec.field.name: found.requires_grad_(bool(chances))
-        for spec, found in zip(tables.specs, fetched, strict=True)
+        spec.field.name: table.requires_grad_(bool(chances))
+        for spec, table in zip(tables.specs, fetched, strict=True)
     }
-    readings = {}
+    inputs = {}
     for source in sources:
         entries, output, target = entities.entries[source.name], OUTPUT.format(source.name), None
         if source.name in sampled:
             weights = np.append(uses[output][1], 0).astype(np.float32)
-            own = sampled[source.name][entries.indices]
-            target = Targets(rows[output], to_device(weights, device), to_device(own, device))
+            target_places = sampled[source.name][entries.indices]
+            target = Targets(rows[output], to_device(weights, device), to_device(target_places, device))
         arrays = (places[source.name], *_values(source, entries, entities.numbers, corruption))
         tensors = (to_device(array, device) for array in arrays)
-        readings[source.name] = SparseInput(rows[INPUT.format(source.name)], *tensors, target)  # type: ignore[arg-type, call-arg]
-    return AutoencoderBatch(entities, corruption, readings, fetched, uses)
+        inputs[source.name] = SparseInput(rows[INPUT.format(source.name)], *tensors, target)  # type: ignore[arg-type, call-arg]
+    return AutoencoderBatch(entities, corruption, inputs, fetched, uses)
 
 
 def _distinct(entries: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -154,7 +154,7 @@ def _distinct(entries: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _values(
     source: Source, entries: csr_array, numbers: np.ndarray, corruption: Corruption | None
 ) -> tuple[np.ndarray, ...]:
-    """A reading's owners, bounds, clean values, noisy values and counts shown."""
+    """A sparse input's owners, bounds, clean values, noisy values and counts shown."""
     owners, counts = row_of_entries(entries), np.diff(entries.indptr)
 
     def scaled(values: np.ndarray) -> np.ndarray:

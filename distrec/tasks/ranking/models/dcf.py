@@ -27,9 +27,9 @@ class DCFPrior(FactorPrior):
     mean_pulls: torch.Tensor
     """[fields, dim]: each feature's mean pull, which stands in where a new entity lacks the feature."""
 
-    def __init__(self, shape: SideSpec, settings: ModelSettings) -> None:
+    def __init__(self, spec: SideSpec, settings: ModelSettings) -> None:
         super().__init__(settings)
-        self.sources = shape.content()
+        self.sources = spec.content()
         self.features = Regressors(self.sources[0])
         self.register_buffer("denoising", torch.zeros(self.features.count, self.features.count))
         self.register_buffer("projection", torch.zeros(self.features.count, settings.dim))
@@ -49,18 +49,14 @@ class DCFPrior(FactorPrior):
     def fit_cold_start(self, entities: Entities, factors: torch.Tensor, all_reduce: AllReduce) -> None:
         super().fit_cold_start(entities, factors, all_reduce)
         prior_terms = self.settings.pull * (self.denoising.T @ self.projection).cpu()
-        self.mean_pulls.copy_(
-            self.features.by_field(self.features.means(entities, all_reduce)[:, None] * prior_terms)
-        )
+        means = self.features.means(entities, all_reduce)
+        self.mean_pulls.copy_(self.features.by_field(means[:, None] * prior_terms))
 
     def update_closed_form(self, entities: Entities, factors: torch.Tensor, all_reduce: AllReduce) -> None:
         """Update M, then P."""
         scatter, cross = self.features.sums(entities, factors, all_reduce)
-        gram, kept, tie = (
-            all_reduce(gram_of(factors)),
-            1 - self.settings.dropout,
-            self.settings.reconstruction,
-        )
+        gram = all_reduce(gram_of(factors))
+        kept, tie = 1 - self.settings.dropout, self.settings.reconstruction
         noisy = kept**2 * scatter + kept * (1 - kept) * scatter.diag().diag()
         wanted = tie * kept * scatter + self.projection.cpu().double() @ cross.T
         denoising = _divided(wanted, tie * noisy + scatter)
@@ -74,8 +70,8 @@ class DCF(RankerSpec):
     pull_share = 0.1
 
     @staticmethod
-    def side(shape: SideSpec, settings: ModelSettings) -> FactorPrior:
-        return DCFPrior(shape, settings) if shape.features else FactorPrior(settings)
+    def side(spec: SideSpec, settings: ModelSettings) -> FactorPrior:
+        return DCFPrior(spec, settings) if spec.features else FactorPrior(settings)
 
 
 def _divided(numerator: torch.Tensor, symmetric: torch.Tensor) -> torch.Tensor:

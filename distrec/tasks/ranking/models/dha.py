@@ -39,17 +39,15 @@ class DHASettings(FusionSettings):
 class DHANetwork(AutoencoderPrior):
     """An autoencoder for each source, joined by fusion layers: equation 3."""
 
-    def __init__(self, shape: SideSpec, sources: dict[Source, list[int]], settings: FusionSettings) -> None:
-        super().__init__(shape, settings)
+    def __init__(self, spec: SideSpec, sources: dict[Source, list[int]], settings: FusionSettings) -> None:
+        super().__init__(spec, settings)
         self.branches: Any = nn.ModuleList()
         for source, widths in sources.items():
             self.add_source(source, widths[0], widths[0])
-            ordered = source.length > 0
-            self.branches.append(
-                SequenceAutoencoder(source.name, source.size, widths)
-                if ordered
-                else StackedAutoencoder(source.name, widths)
-            )
+            if source.length:
+                self.branches.append(SequenceAutoencoder(source.name, source.size, widths))
+            else:
+                self.branches.append(StackedAutoencoder(source.name, widths))
         self.code_widths = [widths[-1] for widths in sources.values()]
         self.fusion = nn.Linear(sum(self.code_widths), settings.dim)
         self.deeper = nn.ModuleList(
@@ -63,14 +61,14 @@ class DHANetwork(AutoencoderPrior):
     def reconstruct(self, batch: AutoencoderBatch) -> tuple[torch.Tensor, torch.Tensor]:
         phi = self.encode(batch)
         codes = self._unfused(phi).split(self.code_widths, 1)
-        return phi, sum(it.loss(batch, code) for it, code in zip(self.branches, codes, strict=True))  # type: ignore[return-value]
+        return phi, sum(branch.loss(batch, code) for branch, code in zip(self.branches, codes, strict=True))  # type: ignore[return-value]
 
     def pretraining(self) -> list[Loss]:
         layers = range(max(branch.depth for branch in self.branches))
         return [*(partial(self._layer_loss, layer) for layer in layers), self._fusion_loss]
 
     def _layer_loss(self, layer: int, batch: AutoencoderBatch) -> torch.Tensor:
-        return sum(it.layer_loss(batch, layer) for it in self.branches if layer < it.depth)  # type: ignore[return-value]
+        return sum(branch.layer_loss(batch, layer) for branch in self.branches if layer < branch.depth)  # type: ignore[return-value]
 
     def _fusion_loss(self, batch: AutoencoderBatch) -> torch.Tensor:
         with torch.no_grad():
@@ -92,8 +90,8 @@ class DHAWithRidge(DHANetwork):
     The network finds how features combine, but is slow to learn weak linear effects. A blend beats both.
     """
 
-    def __init__(self, shape: SideSpec, sources: dict[Source, list[int]], settings: FusionSettings) -> None:
-        super().__init__(shape, sources, settings)
+    def __init__(self, spec: SideSpec, sources: dict[Source, list[int]], settings: FusionSettings) -> None:
+        super().__init__(spec, sources, settings)
         fields = [field for source in sources if not source.of_pairs for field in source.fields]
         self.sources.append(Source.of_features(ALL_FEATURES, fields))
         self.ridge = Ridge(self.sources[-1], settings.dim, RIDGE_STRENGTH)
@@ -119,34 +117,18 @@ class DHA(RankerSpec):
         return {"model.history": HISTORY_LENGTH} if config.data.time and not has_sequence else {}
 
     @staticmethod
-    def side(shape: SideSpec, settings: DHASettings) -> FactorPrior:
-        given = getattr(settings, f"{shape.side}_sources")
-        sources = {source.name: source for source in _sources(shape, settings)}
+    def side(spec: SideSpec, settings: DHASettings) -> FactorPrior:
+        given = getattr(settings, f"{spec.side}_sources")
+        sources = {source.name: source for source in _sources(spec, settings)}
         for name in given.keys() - sources.keys():
             hint = did_you_mean(name, sources) or f" It has {', '.join(sources)}."
-            raise InputError(f"model.{shape.side}_sources: the side has no source {name!r}.{hint}")
-        widths = {source: given.get(name, settings.hidden) for name, source in sources.items()}
-        kept = {source: own for source, own in widths.items() if own}
+            raise InputError(f"model.{spec.side}_sources: the side has no source {name!r}.{hint}")
+        asked = {source: given.get(name, settings.hidden) for name, source in sources.items()}
+        kept = {source: widths for source, widths in asked.items() if widths}
         if not kept:
             return FactorPrior(settings)
-        return (DHANetwork if all(source.of_pairs for source in kept) else DHAWithRidge)(
-            shape, kept, settings
-        )
-
-
-def _sources(shape: SideSpec, settings: DHASettings) -> list[Source]:
-    """Categories and numbers make up the profile. Every other feature is a source of its own."""
-    sources = [shape.pairs()]
-    if shape.side == "user" and settings.history:
-        sources.append(shape.pairs(HISTORY, settings.history))
-    if profile := [field for field in shape.features if field.kind in _PROFILE_KINDS]:
-        sources.append(Source.of_features(PROFILE, profile))
-    taken = {ALL_FEATURES, *(source.name for source in sources)}
-    for field in shape.features:
-        if field.kind not in _PROFILE_KINDS:
-            name = f"{field.name} column" if field.name in taken else field.name
-            sources.append(Source.of_features(name, [field], ordered=field.kind == "sequence"))
-    return sources
+        network = DHANetwork if all(source.of_pairs for source in kept) else DHAWithRidge
+        return network(spec, kept, settings)
 
 
 class CDL(RankerSpec):
@@ -157,7 +139,22 @@ class CDL(RankerSpec):
     pull_share = 0.9
 
     @staticmethod
-    def side(shape: SideSpec, settings: FusionSettings) -> FactorPrior:
-        if shape.side == "user" or not (shape.features and settings.hidden):
+    def side(spec: SideSpec, settings: FusionSettings) -> FactorPrior:
+        if spec.side == "user" or not (spec.features and settings.hidden):
             return FactorPrior(settings)
-        return DHANetwork(shape, dict.fromkeys(shape.content(), settings.hidden), settings)
+        return DHANetwork(spec, dict.fromkeys(spec.content(), settings.hidden), settings)
+
+
+def _sources(spec: SideSpec, settings: DHASettings) -> list[Source]:
+    """Categories and numbers make up the profile. Every other feature is a source of its own."""
+    sources = [spec.pairs()]
+    if spec.side == "user" and settings.history:
+        sources.append(spec.pairs(HISTORY, settings.history))
+    if profile := [field for field in spec.features if field.kind in _PROFILE_KINDS]:
+        sources.append(Source.of_features(PROFILE, profile))
+    taken = {ALL_FEATURES, *(source.name for source in sources)}
+    for field in spec.features:
+        if field.kind not in _PROFILE_KINDS:
+            name = f"{field.name} column" if field.name in taken else field.name
+            sources.append(Source.of_features(name, [field], ordered=field.kind == "sequence"))
+    return sources

@@ -1,4 +1,4 @@
-"""The sums behind a least-squares fit on a side's features, added up over all workers."""
+"""Least-squares fits on a side's features, from sums that are added up over all workers."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from distrec.tasks.ranking.models.sources import Entities, Source
 
 # A fit takes the cube of this, so only the most frequent columns are used.
 MAX_COLUMNS = 2048
-_DENSE_FROM, _ROWS_AT_ONCE = 0.03, 1 << 12
+_DENSE_FROM, _ROW_BATCH_SIZE = 0.03, 1 << 12
 
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
 
@@ -54,10 +54,8 @@ class Regressors(nn.Module):
 
     def means(self, entities: Entities, all_reduce: AllReduce) -> torch.Tensor:
         """Of each column, among the entities that have its feature. It comes after `sums`."""
-        totals, counts = (
-            all_reduce(torch.from_numpy(it.sum(0, np.float64)))
-            for it in (self.of(entities), self.known(entities))
-        )
+        totals = all_reduce(torch.from_numpy(self.of(entities).sum(0, np.float64)))
+        counts = all_reduce(torch.from_numpy(self.known(entities).sum(0, np.float64)))
         return totals / counts[self.fields].clamp(min=1)
 
     def by_field(self, rows: torch.Tensor) -> torch.Tensor:
@@ -72,17 +70,6 @@ class Regressors(nn.Module):
 
     def _fields_of(self, columns: np.ndarray) -> np.ndarray:
         return np.searchsorted(np.cumsum(self.source.sizes), columns, side="right")
-
-
-def _products(left: csr_array, right: csr_array) -> torch.Tensor:
-    """left' right, stored by row either way, since workers add theirs up in the order of memory."""
-    if left.nnz <= _DENSE_FROM * np.prod(left.shape):
-        return torch.from_numpy((left.T.astype(np.float64) @ right).toarray("C"))
-    products = torch.zeros(left.shape[1], right.shape[1], dtype=torch.float64)
-    for start in range(0, left.shape[0], _ROWS_AT_ONCE):
-        some, others = (torch.from_numpy(it[start : start + _ROWS_AT_ONCE].toarray()) for it in (left, right))
-        products += some.T @ others
-    return products
 
 
 class Ridge(nn.Module):
@@ -105,9 +92,8 @@ class Ridge(nn.Module):
         self._moments: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def forward(self, entities: Entities) -> torch.Tensor:
-        moves = self.regressors.times(entities, self.weights) - self.regressors.known_times(
-            entities, self.centres
-        )
+        regressors = self.regressors
+        moves = regressors.times(entities, self.weights) - regressors.known_times(entities, self.centres)
         return moves.to(self.intercept.device) + self.intercept
 
     def fit(self, entities: Entities, factors: torch.Tensor, all_reduce: AllReduce) -> None:
@@ -117,14 +103,11 @@ class Ridge(nn.Module):
             self._moments = self._centred(entities, scatter, all_reduce)
         means, centred = self._moments
         known_cross = all_reduce(torch.from_numpy(regressors.known(entities).T @ factors.double().numpy()))
-        weights = torch.linalg.solve(
-            centred + self._strength * torch.eye(len(centred)),
-            cross - means[:, None] * known_cross[regressors.fields],
-        )
+        penalised = centred + self._strength * torch.eye(len(centred))
+        weights = torch.linalg.solve(penalised, cross - means[:, None] * known_cross[regressors.fields])
         self.weights.copy_(weights)
-        self.intercept.copy_(
-            all_reduce(factors.sum(0, dtype=torch.float64)) / all_reduce(torch.tensor(len(factors)))
-        )
+        total = all_reduce(factors.sum(0, dtype=torch.float64))
+        self.intercept.copy_(total / all_reduce(torch.tensor(len(factors))))
         self.centres.copy_(regressors.by_field(means[:, None] * weights))
 
     def _centred(
@@ -137,3 +120,14 @@ class Ridge(nn.Module):
         mixed = all_reduce(_products(self.regressors.of(entities), known))[:, places] * means
         both = all_reduce(_products(known, known))[places][:, places]
         return means, scatter - mixed - mixed.T + both * means.outer(means)
+
+
+def _products(left: csr_array, right: csr_array) -> torch.Tensor:
+    """left' right, stored by row either way, since workers add theirs up in the order of memory."""
+    if left.nnz <= _DENSE_FROM * np.prod(left.shape):
+        return torch.from_numpy((left.T.astype(np.float64) @ right).toarray("C"))
+    products = torch.zeros(left.shape[1], right.shape[1], dtype=torch.float64)
+    for start in range(0, left.shape[0], _ROW_BATCH_SIZE):
+        rows = slice(start, start + _ROW_BATCH_SIZE)
+        products += torch.from_numpy(left[rows].toarray()).T @ torch.from_numpy(right[rows].toarray())
+    return products

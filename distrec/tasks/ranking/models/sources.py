@@ -54,10 +54,8 @@ class Source:
             counts = np.minimum(np.diff(extra.indptr), self.length)
             columns = extra.indices[concatenated_ranges(extra.indptr[:-1], counts)]
             return csr_from_counts(counts, columns, np.ones(len(columns)), self.size)
-        blocks = [
-            _block(it, codes, start)
-            for it, start in zip(self.fields, np.cumsum((0, *self.sizes)), strict=False)
-        ]
+        starts = np.cumsum((0, *self.sizes))
+        blocks = [_block(field, codes, start) for field, start in zip(self.fields, starts, strict=False)]
         columns, values = (np.concatenate(parts, axis=1) for parts in zip(*blocks, strict=True))
         filled = values != 0
         return csr_from_counts(filled.sum(1), columns[filled], values[filled], self.size)
@@ -99,22 +97,24 @@ class Entities:
         """From their rows, their side's encoder and their pairs."""
         needed = not all(source.of_pairs for source in sources)
         codes = encoder.encode(encoder.read(rows)) if needed else np.empty(0)
-        return cls(np.arange(rows.num_rows), {it.name: it.entries(codes, extra) for it in sources})
+        entries = {source.name: source.entries(codes, extra) for source in sources}
+        return cls(np.arange(rows.num_rows), entries)
 
     @classmethod
     def joined(cls, parts: list["Entities"], numbers: np.ndarray) -> "Entities":
-        return cls(numbers, {name: vstack([it.entries[name] for it in parts]) for name in parts[0].entries})
+        names = parts[0].entries
+        return cls(numbers, {name: vstack([part.entries[name] for part in parts]) for name in names})
 
     def blank(self) -> "Entities":
         """One entity of which nothing is known."""
-        empty = {name: csr_array((1, own.shape[1]), dtype=np.float32) for name, own in self.entries.items()}
+        empty = {name: csr_array((1, rows.shape[1]), dtype=np.float32) for name, rows in self.entries.items()}
         return Entities(np.zeros(1, np.int64), empty)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: np.ndarray) -> "Entities":
-        return Entities(self.numbers[rows], {name: own[rows] for name, own in self.entries.items()})
+        return Entities(self.numbers[rows], {name: matrix[rows] for name, matrix in self.entries.items()})
 
 
 def _block(field: Field, codes: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
