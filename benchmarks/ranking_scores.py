@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 CUTS = (50, 100, 150, 200, 250, 300)
 
 
-def judged(top: pd.DataFrame, chosen: pd.DataFrame) -> dict[str, float]:
+def validated(top: pd.DataFrame, chosen: pd.DataFrame) -> dict[str, float]:
     """MAP@100 and recall at each cut, over the users of `chosen`. Both start with the user and the item."""
     user, item = chosen.columns[:2]
     wanted = chosen.groupby(user).size()

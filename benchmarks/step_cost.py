@@ -113,8 +113,8 @@ def cost_of(learner: TrainStep) -> Cost:
     sum(1 for _ in batches_of(learner))
     reading, batches = (time.perf_counter() - began) / plan.steps, list(islice(batches_of(learner), STEPS))
     relevance = seconds_each(learner.enter_stage, range(1, RAMP_STAGES + 1)) * RAMP_STAGES / plan.steps
-    sampling = seconds_each(lambda rows: learner.feed(rows, 0), batches)
-    inputs = [learner.feed(rows, step) for step, rows in enumerate(batches)]
+    sampling = seconds_each(lambda rows: learner.collate(rows, 0), batches)
+    inputs = [learner.collate(rows, step) for step, rows in enumerate(batches)]
     learning = seconds_each(lambda it: learner.step(it, 0), inputs)
     with Counting() as counting:
         learner.step(inputs[0], 0)
@@ -128,11 +128,11 @@ def count_on_two_workers(rank: int, config_path: Path, folder: str) -> None:
     learner = learner_of(config_path, "cccc_plus", folder, Workers(rank, 2))
     for step, rows in enumerate(islice(batches_of(learner), 2)):
         with Counting() as counting:
-            learner.step(learner.feed(rows, step), step)
+            learner.step(learner.collate(rows, step), step)
     counts = dict(counting.counts)
     small = learner_of(config_path, "cccc_plus", folder, Workers(rank, 2), 2 * SMALL_STEP_ROWS)
     times = []
-    for inputs in [small.feed(rows, 0) for rows in islice(batches_of(small), STEPS)]:
+    for inputs in [small.collate(rows, 0) for rows in islice(batches_of(small), STEPS)]:
         began = time.thread_time()
         small.step(inputs, 0)
         times.append(time.thread_time() - began)

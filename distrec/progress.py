@@ -30,7 +30,7 @@ class Progress:
     def curves(self, step: int, points: dict[str, float]) -> None:
         """Learning curves have reached a step."""
 
-    def judged(self, epoch: int, loss: float, seconds: float) -> None:
+    def validated(self, epoch: int, loss: float, seconds: float) -> None:
         """After an epoch: the validation loss of the best model so far, and the time that steps took."""
 
     def asked_to_stop(self) -> bool:

@@ -117,7 +117,7 @@ def learner_after(steps, config, prepared, workers=None):
 
 def take_step(learner, rows, step):
     learner.enter_stage(learner.stage_at(step))
-    return learner.step(learner.feed(rows, step), step)
+    return learner.step(learner.collate(rows, step), step)
 
 
 def assert_same_as_in_process(trained, output):

@@ -17,17 +17,19 @@ _BYTES_PER_BATCH, _READS_AHEAD, _REMOTE_THREADS = 1 << 24, 4, 4
 _LONGEST_HEADER = 4096
 
 
-def save_parts(tables: Tables, folder: TablePaths) -> bool:
+def save_tables(tables: Tables, folder: TablePaths) -> bool:
     """Save this worker's rows and their optimiser state. Returns whether all of it is finite."""
     files = [
-        (values, part.start, path) for part in tables.parts() for values, path in stored_as(part, folder)
+        (values, part.start, path)
+        for part in tables.local_shards()
+        for values, path in stored_as(part, folder)
     ]
     return all(list(map_in_threads(lambda file: save_rows(*file), files, _threads_for(folder))))
 
 
-def restore_parts(tables: Tables, folder: TablePaths) -> None:
+def restore_tables(tables: Tables, folder: TablePaths) -> None:
     """The workers that saved them may have been more or fewer."""
-    for part in tables.parts():
+    for part in tables.local_shards():
         for values, path in stored_as(part, folder):
             restore_rows(values, part.start, part.spec.field.size, path)
 
@@ -74,7 +76,7 @@ def gather_rows(rows: torch.Tensor, sources: np.ndarray, total: int, table: str)
                 rows[order[low:high]] = torch.from_numpy(stored[wanted]).to(rows.device)
 
 
-def join_parts(specs: list[TableSpec], parts_folder: TablePaths, folder: TablePaths) -> None:
+def join_tables(specs: list[TableSpec], parts_folder: TablePaths, folder: TablePaths) -> None:
     """Write each table as one .npy file."""
 
     def join(spec: TableSpec) -> None:

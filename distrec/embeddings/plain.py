@@ -35,7 +35,7 @@ class PlainTables:
             step = step_on_cpu if tensors[0].is_cpu else step_on_any_device
             step(*tensors, self._optimiser.learning_rate, self._optimiser.epsilon)
 
-    def parts(self) -> Iterator[LocalShard]:
+    def local_shards(self) -> Iterator[LocalShard]:
         tables = zip(self.specs, self._weights, self._squares, strict=True)
         return (LocalShard(spec, 0, weights, squares) for spec, weights, squares in tables)
 

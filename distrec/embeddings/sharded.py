@@ -41,8 +41,8 @@ class ShardedTables:
     def update(self, gradients: list[torch.Tensor]) -> None:
         torch.autograd.backward(self._fetched, gradients)
 
-    def parts(self) -> Iterator[LocalShard]:
-        return (shard for collection in self._collections for shard in collection.parts())
+    def local_shards(self) -> Iterator[LocalShard]:
+        return (shard for collection in self._collections for shard in collection.local_shards())
 
 
 def plan_by_rows(
@@ -91,7 +91,7 @@ class _Collection:
         jagged = self.module(KeyedJaggedTensor(names, values.long(), lengths=lengths, stride=self.batch_size))
         return {name: jagged[name].values() for name in names}
 
-    def parts(self) -> Iterator[LocalShard]:
+    def local_shards(self) -> Iterator[LocalShard]:
         weights, states = self.module.state_dict(), self.module.fused_optimizer.state_dict()["state"]
         for spec in self.specs:
             key = f"embeddings.{_name(spec)}.weight"

@@ -63,12 +63,12 @@ class Tables(Protocol):
     def update(self, gradients: list[torch.Tensor]) -> None:
         """Take one step, given the gradients of the rows that were fetched last."""
 
-    def parts(self) -> Iterator[LocalShard]: ...
+    def local_shards(self) -> Iterator[LocalShard]: ...
 
 
 def initialise(tables: Tables, seed: int) -> None:
     """Give each row a first value that does not depend on how its table is sharded."""
-    for shard in tables.parts():
+    for shard in tables.local_shards():
         dim, stop = shard.spec.dim, shard.start + len(shard.rows)
         shard.rows.zero_()
         for first in range(shard.start - shard.start % _ROWS_PER_SEED, stop, _ROWS_PER_SEED):
@@ -86,7 +86,7 @@ def start_from(tables: Tables, field: Field, codes: torch.Tensor, vectors: torch
         raise InputError(
             f"{field.side}.vectors has vectors of {vectors.shape[1]} numbers. Set model.dim to that."
         )
-    for shard in tables.parts():
+    for shard in tables.local_shards():
         if shard.spec.field == field:
             local = (codes >= shard.start) & (codes < shard.start + len(shard.rows))
             shard.rows[codes[local].long() - shard.start, : dims[0]] = vectors[local].to(shard.rows.device)

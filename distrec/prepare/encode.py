@@ -25,7 +25,7 @@ from distrec.readers.targets import read_labels, read_times, read_weights
 from distrec.shards.rows import TAIL, Block, EncodedRows, ShardPlan, random_keys_of, spill_rows, write_shard
 from distrec.shards.spills import SPILL_BYTES, Spill, read_spills, shards_together
 
-EARLIER_TEST = "earlier-test"
+PARENT_TEST = "earlier-test"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def write_shards(
     rows = scan.rows | dict.fromkeys(scan.split.lowest_ranks, scan.cut_rows) | {"train": scan.learnt_rows}
     plans = {part: ShardPlan.plan(count, width, by_user=part != "train") for part, count in rows.items()}
     if parent and "test" in rows:
-        plans[EARLIER_TEST] = ShardPlan.plan(rows["test"], parent.layout.width + TAIL, by_user=True)
+        plans[PARENT_TEST] = ShardPlan.plan(rows["test"], parent.layout.width + TAIL, by_user=True)
     spills: dict[str, list[Spill]] = defaultdict(list)
     occurrences = {field.index: np.zeros(field.size) for field in layout.fields if field.large}
     labels, unknown = LabelStats(), Counter[str]()
@@ -170,7 +170,7 @@ class _Encoding:
         if self.parent and "test" in by_part:
             test = np.flatnonzero(parts["test"])
             codes = self.parent.encode({name: column.take(test) for name, column in values.items()})
-            by_part[EARLIER_TEST] = EncodedRows.pack(codes, *(column[test] for column in tail))
+            by_part[PARENT_TEST] = EncodedRows.pack(codes, *(column[test] for column in tail))
         return by_part
 
     def _as_values(self, rows: pa.Table, values: dict[str, Values]) -> pa.Table:
@@ -182,7 +182,7 @@ class _Encoding:
 
     def _count(self, part: str, rows: EncodedRows, result: _Encoded) -> None:
         layout = self.encoder.layout
-        if part == EARLIER_TEST:
+        if part == PARENT_TEST:
             return
         if part != "train":
             counts = np.count_nonzero(rows.codes == UNKNOWN, axis=0)

@@ -37,7 +37,7 @@ class Sources:
     """Whether the rows that would be cut from the training files have since been learnt."""
 
     @property
-    def some_paths(self) -> list[str]:
+    def probe_paths(self) -> list[str]:
         """The first and the last file of each part, which tasks on any node must be able to read."""
         return [file.path for files in self.parts.values() for file in (files[0], files[-1])]
 
@@ -46,7 +46,7 @@ class Sources:
         parent = [(self.parent.path, f"{self.parent.stamp} {self.learns}")] if self.parent else []
         return [(file.path, file.version) for file in self.files] + parent
 
-    def learnt(self) -> TrainedRows:
+    def trained_rows(self) -> TrainedRows:
         """What the runs before this one have learnt."""
         return TrainedRows.load(self.parent.model) if self.parent else TrainedRows()
 

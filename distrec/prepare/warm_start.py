@@ -25,9 +25,9 @@ from distrec.readers.files import File
 from distrec.readers.targets import read_labels, read_times, read_weights
 
 
-def record_trained_rows(scan: InputScan, sources: Sources) -> None:
+def save_trained_rows(scan: InputScan, sources: Sources) -> None:
     """Write down the rows that the model will have learnt, unless they are refused."""
-    parent, learnt = sources.parent, sources.learnt()
+    parent, learnt = sources.parent, sources.trained_rows()
     refuse_repeats(sources, learnt, scan.stats_by_part)
     if sources.learns:
         run = 1 + (parent.chain.runs if parent else 0)

@@ -85,8 +85,8 @@ class RemoteProgress(Progress):
     def curves(self, step: int, points: dict[str, float]) -> None:
         self.post("curves", step, points)
 
-    def judged(self, epoch: int, loss: float, seconds: float) -> None:
-        self.post("judged", epoch, loss, seconds)
+    def validated(self, epoch: int, loss: float, seconds: float) -> None:
+        self.post("validated", epoch, loss, seconds)
 
     def asked_to_stop(self) -> bool:
         return self._stop

@@ -107,7 +107,7 @@ def _run_trial(trial: dict[str, Any], job_of: JobOfTrial, resources: WorkerResou
 
 
 class _Reporting(Progress):
-    def judged(self, epoch: int, loss: float, seconds: float) -> None:
+    def validated(self, epoch: int, loss: float, seconds: float) -> None:
         """If Tune stops the trial, this call does not return."""
         tune.report({"loss": loss, "epochs": epoch, "kept": loss, "seconds": seconds})
 

@@ -16,7 +16,7 @@ from distrec.distributed import Workers
 from distrec.parallel import MAX_THREADS, MapFn, map_in_threads, usable_cores
 from distrec.prepare.scan import InputScan
 from distrec.prepare.sources import Sources, load_side_tables
-from distrec.prepare.warm_start import record_trained_rows
+from distrec.prepare.warm_start import save_trained_rows
 from distrec.progress import OneStage, Progress
 from distrec.readers.files import File
 from distrec.shards.prepared import Prepared
@@ -34,7 +34,7 @@ def prepare(
     """`cpus` are those of the task map: by default, this machine's."""
     side_tables, side_ids = load_side_tables(config, sources)
     scan = InputScan(config, sources.parts, PreparedPaths(folder), map_fn, progress, cpus or usable_cores())
-    record_trained_rows(scan, sources)
+    save_trained_rows(scan, sources)
     prepared, origins = task_of(config).prepare(scan, sources, side_tables, side_ids)
     # A file can change after its last batch was read, and the passes would then agree on stale rows.
     list(map_in_threads(File.confirm_unchanged, sources.files, MAX_THREADS))

@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from distrec import storage
 from distrec.artifacts.owned_files import STATE_FILES, STATE_NAME, remove_owned
 from distrec.artifacts.paths import CHECKPOINT_VERSION, JobPaths, StatePaths, TablePaths, of_side
-from distrec.artifacts.tables import restore_parts, restore_rows, save_parts, save_rows
+from distrec.artifacts.tables import restore_rows, restore_tables, save_rows, save_tables
 from distrec.config import Config
 from distrec.distributed import Workers
 from distrec.embeddings.tables import Tables
@@ -76,7 +76,7 @@ class State:
         """Write this worker's part. Returns whether it is all finite."""
         finite = all(bool(tensor.isfinite().all()) for tensor in self.replicated.values())
         for name, tables in self.tables.items():
-            finite &= save_parts(tables, TablePaths(folder.entry(name)))
+            finite &= save_tables(tables, TablePaths(folder.entry(name)))
         for name, matrix in self.factors.items():
             if shard := workers.shard_of(range(len(matrix))):
                 finite &= save_rows(matrix[shard.start : shard.stop], shard.start, folder.entry(name))
@@ -95,7 +95,7 @@ class State:
                 raise ValueError(f"its {name} has another shape than the model's")
             tensor.copy_(saved[name])
         for name, tables in self.tables.items():
-            restore_parts(tables, TablePaths(folder.entry(name)))
+            restore_tables(tables, TablePaths(folder.entry(name)))
         for name, matrix in self.factors.items():
             restore_rows(matrix, 0, len(matrix), folder.entry(name))
         for name, stage in storage.read_json(folder.samplers).items():

@@ -176,7 +176,7 @@ class Loop(ABC):
         self.progress.note(f"Epoch {entry['epoch']}: {shown}{points['train/rows_per_s']:,.0f} rows/s")
         self.progress.curves(self._steps_taken(), points)
         if self.position.kept_figure is not None:
-            self.progress.judged(entry["epoch"], self.position.kept_figure, self.position.seconds)
+            self.progress.validated(entry["epoch"], self.position.kept_figure, self.position.seconds)
 
     def _steps_taken(self) -> int:
         return sum(map(self.steps_in, range(1, self.position.epoch))) + self.position.step

@@ -8,7 +8,7 @@ from typing import Any
 from distrec import storage
 from distrec.artifacts.warm_start import verify_parent
 from distrec.config import Config, ConfigSource
-from distrec.prepare.encode import EARLIER_TEST
+from distrec.prepare.encode import PARENT_TEST
 from distrec.prepare.sources import Sources, find_sources
 from distrec.progress import Progress, Stopwatch, show_progress
 from distrec.report.page import render_report
@@ -71,7 +71,7 @@ def run_training(given: Config, overwrite: bool, quiet: bool, search: Search | N
             return metrics
 
         clock = Stopwatch(progress, STARTING)
-        with start_runtime(config, [run.path, *sources.some_paths], progress, search is not None) as map_fn:
+        with start_runtime(config, [run.path, *sources.probe_paths], progress, search is not None) as map_fn:
             runtime, clock = clock.laps(), Stopwatch(progress, "Opening files")
             prepared = run.shards(
                 lambda folder: prepare(config, sources, folder, map_fn, clock, task_cpus(config)),
@@ -90,7 +90,7 @@ def run_training(given: Config, overwrite: bool, quiet: bool, search: Search | N
                 searching, clock = clock.laps(), Stopwatch(progress, STARTING)
                 with monitoring(choice.job.config, run.curves, run.path.checkpoints, clock) as monitor:
                     metrics = monitor.metrics = run_job(choice.job, monitor) | choice.metrics
-                    if (parent := (final := choice.job.prepared).parent) and EARLIER_TEST in final.parts:
+                    if (parent := (final := choice.job.prepared).parent) and PARENT_TEST in final.parts:
                         model = load(parent.path)
                         parent.check_unchanged()
                         metrics["warm_start"]["earlier_test"] = task.evaluate_parent(model, final, progress)

@@ -76,8 +76,10 @@ def outcome(config, prepared, workers):
     learner = learner_after(10, config, prepared, workers)
     return {
         "dense": learner.optimiser.values,
-        "parts": [(part.spec.field.name, part.start, part.rows.clone()) for part in learner.tables.parts()],
-        "held": [part.rows.untyped_storage().nbytes() for part in learner.tables.parts()],
+        "parts": [
+            (part.spec.field.name, part.start, part.rows.clone()) for part in learner.tables.local_shards()
+        ],
+        "held": [part.rows.untyped_storage().nbytes() for part in learner.tables.local_shards()],
         "figures": {
             part: evaluate_shards(learner.scorer, prepared.layout, config.task, shards, workers, Progress())
             for part, shards in prepared.parts.items()
@@ -141,7 +143,7 @@ def test_ten_steps_on_sharded_workers_equal_ten_on_one(cases, alone, together, c
         torch.testing.assert_close(worker[case]["dense"], alone[case]["dense"], atol=1e-4, rtol=0)
         for name, start, rows in worker[case]["parts"]:
             torch.testing.assert_close(rows, tables[name][start : start + len(rows)], atol=1e-4, rtol=0)
-    for start in learner_after(0, *cases[case]).tables.parts():
+    for start in learner_after(0, *cases[case]).tables.local_shards():
         assert (start.rows - tables[start.spec.field.name]).abs().max() > 0.005
 
 

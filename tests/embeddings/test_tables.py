@@ -23,7 +23,7 @@ def test_over_an_epoch_each_row_gets_the_l2_of_a_dense_table(tmp_path, monkeypat
     config, prepared = prepared_for(write_log(tmp_path), "train.l2=0.01", "sampling.cold_ratio=0.5")
     learner = TrainStep(config, prepared, Workers())
     learner._head_weights.zero_()  # Leaves the penalty as the only gradient.
-    parts = list(learner.tables.parts())
+    parts = list(learner.tables.local_shards())
     for part in parts:
         part.rows[:, part.spec.dim] = 1
     totals = [torch.zeros_like(part.rows) for part in parts]

@@ -139,7 +139,7 @@ def test_id_vectors_start_from_pretrained_ones(tmp_path):
     config, prepared = prepared_for(log, f"item.vectors={tmp_path}/vectors.parquet")
     table = next(
         part.rows
-        for part in TrainStep(config, prepared, Workers()).tables.parts()
+        for part in TrainStep(config, prepared, Workers()).tables.local_shards()
         if part.spec.field.name == "item"
     )
     encoder = load_encoder(config, prepared.folder.encoder)

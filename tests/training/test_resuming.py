@@ -134,7 +134,9 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_state(config, tmp_path, m
     def spoiling(self, rows, step, original=TrainStep.step):
         loss = original(self, rows, step)
         if step == 16:  # The step's own loss is still finite, so a checkpoint is begun.
-            (self.optimiser.values if spoilt == "dense" else next(self.tables.parts()).rows).fill_(torch.nan)
+            (self.optimiser.values if spoilt == "dense" else next(self.tables.local_shards()).rows).fill_(
+                torch.nan
+            )
         return loss
 
     with monkeypatch.context() as patched:

@@ -56,7 +56,7 @@ class Checker:
         stats_by_part = {part: part_stats(config, part, sample) for part, sample in samples.items()}
         if not self.problems.messages:  # A file that is in two parts has been named already.
             with self.problems.noting():
-                refuse_repeats(sources, sources.learnt(), stats_by_part)
+                refuse_repeats(sources, sources.trained_rows(), stats_by_part)
         parts, uncut = dry_run(config, samples, self.side_tables, stats_by_part["train"].copies())
         rows, parent_encoder = parts["train"], None
         whole = samples["train"].is_whole and len(rows) == rows.total

@@ -57,7 +57,7 @@ class GradientLoop(Loop):
 
         def load(batch: NumberedBatch) -> tuple[Any, int, int]:
             step, (parts, real) = batch
-            return learner.feed(EncodedRows.joined(parts), step), step, real
+            return learner.collate(EncodedRows.joined(parts), step), step, real
 
         ready = self._waiting_for(map_in_threads(load, batches, threads)) if threads else map(load, batches)
         for inputs, step, real in ready:

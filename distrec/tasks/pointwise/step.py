@@ -167,7 +167,7 @@ class TrainStep:
     def enter_stage(self, stage: int) -> None:
         self.sampler.enter_stage(stage, self._importance)
 
-    def feed(self, rows: EncodedRows, step: int) -> Any:
+    def collate(self, rows: EncodedRows, step: int) -> Any:
         """The inputs of `step`, from this worker's rows of that global batch. Its stage must have begun."""
         schedule = self.optimiser.schedule(self._steps_before + step, self._remembered + step)
         scalars = np.array([*schedule, self._noise.random_key(step)], np.float32)

@@ -15,7 +15,7 @@ from distrec.features.layout import Layout
 from distrec.models import MODELS, build_model, model_class
 from distrec.models.base import Model
 from distrec.parallel import MapFn
-from distrec.prepare.encode import EARLIER_TEST
+from distrec.prepare.encode import PARENT_TEST
 from distrec.prepare.scan import InputScan
 from distrec.progress import Progress
 from distrec.readers.files import File
@@ -118,7 +118,7 @@ class PointwiseTask(Task):
     def evaluate_parent(
         self, model: PointwiseModel, prepared: Prepared, progress: Progress
     ) -> MetricsBySlice:
-        shards, layout, task = prepared.parts[EARLIER_TEST], model.encoder.layout, model.config.task
+        shards, layout, task = prepared.parts[PARENT_TEST], model.encoder.layout, model.config.task
         progress.stage("Scoring with the earlier model", len(shards))
         return evaluate_shards(model.scorer, layout, task, shards, Workers(), progress, SCENARIOS)
 

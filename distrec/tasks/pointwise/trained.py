@@ -10,7 +10,7 @@ import torch
 
 from distrec import storage
 from distrec.artifacts.paths import IN_BUNDLE, BundlePaths, StatePaths
-from distrec.artifacts.tables import MappedTables, join_parts
+from distrec.artifacts.tables import MappedTables, join_tables
 from distrec.config import Config
 from distrec.evaluation.metrics import probabilities
 from distrec.features.columns import plain_values
@@ -42,7 +42,7 @@ class PointwiseModel(TrainedModel):
     def gather(config: Config, prepared: Prepared, state: StatePaths, folder: BundlePaths) -> dict[str, Any]:
         storage.copy(state.weights, folder.weights)
         storage.copy(state.imputation, folder.imputation)
-        join_parts(build_model(prepared.layout, config.model).table_specs(), state.tables, folder.tables)
+        join_tables(build_model(prepared.layout, config.model).table_specs(), state.tables, folder.tables)
         write_seen(prepared.interactions, None, folder.seen)
         return {"scale": asdict(OutputTransform.of(config, prepared.first_labels))}
 

@@ -43,7 +43,7 @@ class WarmStart:
                 self._fill_replicated(model, key, target)
             for name in model.state_dict().keys() & dict(model.named_buffers()).keys():
                 model.get_buffer(name).copy_(self._saved[BUFFER.format(name)])
-            for shard in tables.parts():
+            for shard in tables.local_shards():
                 self._fill_shard(shard, self._layout.fields[shard.spec.field.index])
                 # The loss is a mean, so a row's gradients are smaller in a larger batch.
                 shard.accumulator.mul_((self._parent.chain.rows_per_step / rows_per_step) ** 2)

@@ -207,7 +207,7 @@ class RefitLoop(AlternatingLoop):
             tensor.copy_(saved[of_side(side.name, name)])
         others = self._measured.interactions.trained[OTHER_SIDE[side.name]]
         before = build_prior(self.job.config, self._measured.layout, side.name, others)
-        for shard in side.tables.parts():
+        for shard in side.tables.local_shards():
             index = shard.spec.field.index
             new, old = side.prior.sources[index // 2], before.sources[index // 2]  # Each has two tables.
             origins = self._column_origins(side, encoder, new, old)[shard.start :][: len(shard.rows)]

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from distrec import storage
 from distrec.artifacts.paths import IN_BUNDLE, BundlePaths, StatePaths, WeightPaths
-from distrec.artifacts.tables import MappedMatrix, MappedTables, join_parts
+from distrec.artifacts.tables import MappedMatrix, MappedTables, join_tables
 from distrec.config import Config
 from distrec.config.schema import entity_columns
 from distrec.csr import csr_from_counts, row_of_entries
@@ -72,7 +72,7 @@ class FactorisedModel(TrainedModel):
         for side, other in OTHER_SIDE.items():
             storage.copy(state.side(side), folder.side(side))
             specs = build_prior(config, prepared.layout, side, interactions.trained[other]).input_specs
-            join_parts(specs, state.side_tables(side), folder.side(side).tables)
+            join_tables(specs, state.side_tables(side), folder.side(side).tables)
         write_seen(
             interactions, lambda pairs: extra(pairs.weights * (pairs.parts == 0), pairs.ages), folder.seen
         )

@@ -126,7 +126,7 @@ def test_growing_the_tables_changes_no_known_rows_score_or_optimiser_state(tmp_p
 
     users = np.unique(rows["user"])
     squares = np.fromfile(tmp_path / "first/handover/state/tables/0/squares/0000000000", np.float32)
-    part = next(it for it in learner.tables.parts() if it.spec.field.name == "user")
+    part = next(it for it in learner.tables.local_shards() if it.spec.field.name == "user")
     scale = (prepared.parent.chain.rows_per_step * learner.plan.steps / learner.plan.rows) ** 2
     expected = squares[before.encoder.transforms["user"].codes(users)] * scale
     assert expected.all()
