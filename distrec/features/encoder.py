@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.features.columns import naming
 from distrec.features.crosses import cross_codes
 from distrec.features.layout import Field, Layout
 from distrec.features.lists import LIST_KINDS, Fillers, list_codes
+from distrec.features.parsing.columns import naming
 from distrec.features.values import SideTable, Values, read_values
 
 LeftOut = Callable[[Field, np.ndarray], np.ndarray]

@@ -10,13 +10,13 @@ import numpy as np
 
 from distrec.config import Config
 from distrec.errors import InputError
-from distrec.features.columns import naming
 from distrec.features.crosses import choose_crosses, cross_size
 from distrec.features.encoder import Encoder
 from distrec.features.keys import MISSING
 from distrec.features.layout import Layout, NewField
 from distrec.features.lists import LIST_KINDS, Fillers, ListSample, members
 from distrec.features.numeric import Moments, NumberSample
+from distrec.features.parsing.columns import naming
 from distrec.features.values import SideTable, Values
 from distrec.features.vocabulary import Counts, Vocabulary
 

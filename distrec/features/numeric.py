@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from distrec.errors import InputError
 from distrec.features.keys import read_only
 from distrec.features.layout import UNKNOWN
-from distrec.features.times import EARLIEST, FIRST_DAY, LAST_DAY, LATEST, in_unit, time_unit
+from distrec.features.parsing.times import EARLIEST, FIRST_DAY, LAST_DAY, LATEST, in_unit, time_unit
 
 MAX_LENGTH = 8192
 SAMPLE_SIZE = 1 << 15

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from distrec.config import Config, Entity, Feature
 from distrec.errors import InputError
-from distrec.features.columns import (
+from distrec.features.keys import MISSING, KeyIndex, text_keys
+from distrec.features.parsing.columns import (
     Column,
     as_categories,
     as_ids,
@@ -23,7 +24,6 @@ from distrec.features.columns import (
     naming,
     plain_values,
 )
-from distrec.features.keys import MISSING, KeyIndex, text_keys
 
 Values: TypeAlias = np.ndarray | pa.LargeListArray
 """Keys for an ID or a category, floats for a number, and lists of either for the other kinds."""

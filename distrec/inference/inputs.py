@@ -16,7 +16,7 @@ import pyarrow as pa
 from distrec.config import Config
 from distrec.config.schema import id_columns, target_columns, time_columns
 from distrec.errors import InputError, did_you_mean
-from distrec.features.list_parsing import field_at
+from distrec.features.parsing.lists import field_at
 from distrec.readers.parquet import VirtualColumns
 
 _CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, pa.ArrowException)

@@ -14,7 +14,7 @@ from distrec import storage
 from distrec.config import Config
 from distrec.config.schema import id_columns
 from distrec.errors import InputError
-from distrec.features.columns import naming
+from distrec.features.parsing.columns import naming
 from distrec.readers.chunks import read_file
 from distrec.readers.files import File, reading_file
 from distrec.readers.parquet import open_parquet

@@ -14,8 +14,8 @@ from distrec.csr import concatenated_ranges, row_of_entries
 from distrec.errors import InputError
 from distrec.evaluation.ranking import top_k
 from distrec.features.catalogue import Catalogue
-from distrec.features.columns import picked
 from distrec.features.keys import MISSING, KeyIndex
+from distrec.features.parsing.columns import picked
 from distrec.features.values import id_keys
 from distrec.inference.inputs import described_by
 from distrec.inference.outputs import SCORE

@@ -12,7 +12,7 @@ import pyarrow as pa
 from distrec import storage
 from distrec.config import Config
 from distrec.errors import InputError, Refused
-from distrec.features.columns import plain_values
+from distrec.features.parsing.columns import plain_values
 from distrec.hashing import random_shares
 from distrec.parallel import map_in_threads
 from distrec.readers.chunks import read_file

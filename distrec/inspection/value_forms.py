@@ -10,7 +10,7 @@ from pyarrow import types
 
 from distrec.config import Feature
 from distrec.errors import InputError
-from distrec.features.columns import as_numbers, as_times
+from distrec.features.parsing.columns import as_numbers, as_times
 from distrec.inspection import names
 from distrec.inspection.cells import MAX_CELLS, is_text, share_matching
 

@@ -15,10 +15,10 @@ from distrec.artifacts.encoder import load_catalogue
 from distrec.artifacts.paths import BundlePaths
 from distrec.config import Config
 from distrec.features.catalogue import Catalogue
-from distrec.features.columns import Column, as_ids, picked, plain_values
 from distrec.features.encoder import Encoder
 from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.layout import UNKNOWN
+from distrec.features.parsing.columns import Column, as_ids, picked, plain_values
 from distrec.features.values import SideTable, id_keys, read_values
 from distrec.hashing import random_bits
 from distrec.shards.interactions import SPILLED

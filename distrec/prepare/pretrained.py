@@ -9,10 +9,10 @@ from distrec import storage
 from distrec.artifacts.paths import Folder, PreparedPaths
 from distrec.artifacts.warm_start import read_arrays
 from distrec.errors import InputError
-from distrec.features.columns import as_vectors, naming
 from distrec.features.encoder import Encoder
 from distrec.features.labels import Magnitudes
 from distrec.features.numeric import known_vectors
+from distrec.features.parsing.columns import as_vectors, naming
 from distrec.features.values import id_keys
 from distrec.readers.chunks import read_file
 from distrec.readers.files import File

@@ -11,7 +11,7 @@ from distrec.artifacts.warm_start import ParentRun
 from distrec.config import Config
 from distrec.config.schema import needed_columns
 from distrec.errors import InputError
-from distrec.features.columns import Column
+from distrec.features.parsing.columns import Column
 from distrec.features.values import SideTable, build_side_table
 from distrec.prepare.pretrained import VECTOR_COLUMN
 from distrec.prepare.trained_rows import TrainedRows

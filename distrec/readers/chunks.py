@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from distrec import storage
 from distrec.config import Config
-from distrec.features.columns import naming
+from distrec.features.parsing.columns import naming
 from distrec.parallel import Result, map_in_threads
 from distrec.readers.files import File, reading_file
 from distrec.readers.parquet import VirtualColumns, open_parquet, open_row_groups, row_groups_of

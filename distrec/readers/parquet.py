@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_hexdigest
 
 from distrec import storage
-from distrec.features.list_parsing import field_at, inner_fields
+from distrec.features.parsing.lists import field_at, inner_fields
 
 
 def open_parquet(path: str, size: int = 0) -> pq.ParquetFile:

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from distrec.config import Config
 from distrec.errors import InputError
-from distrec.features.columns import as_numbers, as_times, naming, scaled_times
 from distrec.features.labels import Magnitudes
-from distrec.features.times import LATEST
+from distrec.features.parsing.columns import as_numbers, as_times, naming, scaled_times
+from distrec.features.parsing.times import LATEST
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 

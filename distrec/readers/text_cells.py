@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from distrec.config import Config
 from distrec.errors import InputError
-from distrec.features.columns import naming
+from distrec.features.parsing.columns import naming
 from distrec.readers.formats import NULLS, Dialect
 
 _ROWS_COMPARED = 100

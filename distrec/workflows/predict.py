@@ -11,7 +11,7 @@ from distrec import storage
 from distrec.config import Config
 from distrec.config.schema import id_columns, input_columns, target_columns
 from distrec.errors import InputError
-from distrec.features.columns import naming
+from distrec.features.parsing.columns import naming
 from distrec.inference import outputs
 from distrec.inference.inputs import hiding
 from distrec.inference.model import TrainedModel, score_in_threads

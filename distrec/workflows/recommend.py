@@ -10,7 +10,7 @@ from distrec import storage
 from distrec.config import Config
 from distrec.config.schema import id_columns, needed_columns
 from distrec.errors import InputError
-from distrec.features.columns import naming, plain_values
+from distrec.features.parsing.columns import naming, plain_values
 from distrec.inference import outputs
 from distrec.inference.inputs import described_by
 from distrec.inference.model import TrainedModel

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from distrec import InputError
 from distrec.config import load_config
-from distrec.features.columns import as_categories, as_ids, as_numbers, as_times
 from distrec.features.fitting import Statistics, with_crosses
 from distrec.features.keys import MISSING, KeyIndex
 from distrec.features.layout import EMPTY, UNKNOWN
 from distrec.features.numeric import NumberSample
+from distrec.features.parsing.columns import as_categories, as_ids, as_numbers, as_times
 from distrec.features.values import read_values
 from distrec.features.vocabulary import Counts
 from distrec.hashing import random_bits

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from distrec import InputError
 from distrec.config import Feature, load_config
-from distrec.features.columns import as_categories, as_ids, as_lists, as_numbers, as_times, as_vectors
 from distrec.features.fitting import Statistics, with_crosses
 from distrec.features.keys import MISSING
+from distrec.features.parsing.columns import as_categories, as_ids, as_lists, as_numbers, as_times, as_vectors
 from distrec.features.values import feature_values, read_values
 from distrec.hashing import random_bits
 from distrec.inference.inputs import as_table

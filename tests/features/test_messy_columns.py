@@ -11,8 +11,8 @@ import pytest
 import distrec
 from distrec import InputError, storage
 from distrec.config import Feature
-from distrec.features.columns import as_categories, as_numbers
 from distrec.features.keys import MISSING
+from distrec.features.parsing.columns import as_categories, as_numbers
 from distrec.features.values import feature_values
 
 CITIES = ["S\u00e3o Paulo", "Z\u00fcrich", "\uc11c\uc6b8", "\u30ac\u30b6", "Vi\u1ec7t Tr\u00ec", "New York"]

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import distrec
-from distrec.features.columns import as_lists
 from distrec.features.lists import ListSample
+from distrec.features.parsing.columns import as_lists
 from distrec.hashing import random_bits
 
 

@@ -11,8 +11,8 @@ from logs import make_rows, settings_for
 import distrec
 from distrec import InputError
 from distrec.config import load_config
-from distrec.features.columns import as_vectors
 from distrec.features.numeric import Moments
+from distrec.features.parsing.columns import as_vectors
 from distrec.readers.targets import TargetErrors
 from distrec.workflows.check import check
 

@@ -9,10 +9,10 @@ from distrec.artifacts.warm_start import ParentRun
 from distrec.config import Config
 from distrec.config.schema import id_columns, needed_columns
 from distrec.errors import InputError
-from distrec.features.columns import as_vectors, naming
 from distrec.features.keys import MISSING
 from distrec.features.labels import LabelStats
 from distrec.features.numeric import known_vectors
+from distrec.features.parsing.columns import as_vectors, naming
 from distrec.features.values import SideTable
 from distrec.inspection.cells import cell_keys, distinct_keys, find_placeholders
 from distrec.inspection.check.dry_run import SampledPart, dry_run, part_stats

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from distrec.config import Config
 from distrec.config.schema import id_columns
 from distrec.errors import InputError
-from distrec.features.columns import naming
 from distrec.features.labels import LabelStats
 from distrec.features.numeric import known_vectors
+from distrec.features.parsing.columns import naming
 from distrec.features.values import feature_values, id_keys
 from distrec.inspection.sample import (
     Place,

@@ -11,9 +11,9 @@ from pyarrow import types
 
 from distrec.config import Feature
 from distrec.errors import InputError
-from distrec.features.columns import as_lists, as_numbers, as_vectors, as_words, naming
 from distrec.features.keys import MISSING
-from distrec.features.list_parsing import is_list, is_spark_vector
+from distrec.features.parsing.columns import as_lists, as_numbers, as_vectors, as_words, naming
+from distrec.features.parsing.lists import is_list, is_spark_vector
 from distrec.features.values import Values, feature_values
 from distrec.inspection import names
 from distrec.inspection.cells import MAX_CELLS, cell_keys, distinct_keys, is_text, share_matching

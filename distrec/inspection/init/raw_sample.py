@@ -12,8 +12,8 @@ from distrec.config import Config, Feature
 from distrec.config.inputs import Context
 from distrec.config.schema import id_columns, target_columns
 from distrec.errors import InputError
-from distrec.features.columns import as_numbers, naming
 from distrec.features.keys import MISSING
+from distrec.features.parsing.columns import as_numbers, naming
 from distrec.features.values import id_keys
 from distrec.inspection.init.draft import Line
 from distrec.inspection.init.profiles import Profile

@@ -13,8 +13,8 @@ from distrec.artifacts.paths import IN_BUNDLE, BundlePaths, StatePaths
 from distrec.artifacts.tables import MappedTables, join_tables
 from distrec.config import Config
 from distrec.evaluation.metrics import probabilities
-from distrec.features.columns import plain_values
 from distrec.features.layout import EMPTY, UNKNOWN
+from distrec.features.parsing.columns import plain_values
 from distrec.inference.model import Encoded, TrainedModel
 from distrec.inference.recommender import FoldIn
 from distrec.inference.seen import write_seen

@@ -16,7 +16,7 @@ from distrec.features.layout import Field
 from distrec.hashing import random_bits, seed_of
 from distrec.shards.interactions import InteractionData
 from distrec.tasks.ranking.evaluate import QUICK_PAIRS, ranking_batches
-from distrec.tasks.ranking.side_learner import SideLearner
+from distrec.tasks.ranking.side import SideLearner
 
 # One user is ranked for this many pairs that were trained on, within these bounds.
 PAIRS_PER_RANKING, MIN_USERS, MAX_USERS = 100, 256, 4096

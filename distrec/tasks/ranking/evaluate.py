@@ -38,7 +38,7 @@ from distrec.progress import Progress
 from distrec.readers.chunks import read_files
 from distrec.readers.files import File
 from distrec.shards.interactions import PARTS, InteractionData, read_pairs
-from distrec.tasks.ranking.side_learner import SideLearner
+from distrec.tasks.ranking.side import SideLearner
 from distrec.tasks.ranking.trained import FactorisedModel
 
 # Between epochs, only as many users are evaluated as have about this many pairs.

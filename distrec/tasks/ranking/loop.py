@@ -24,7 +24,7 @@ from distrec.tasks.ranking.diagnostics import ranking_diagnostics
 from distrec.tasks.ranking.evaluate import evaluate_factors
 from distrec.tasks.ranking.models import OTHER_SIDE, build_prior
 from distrec.tasks.ranking.models.sources import Source
-from distrec.tasks.ranking.side_learner import SideLearner, read_local_interactions
+from distrec.tasks.ranking.side import SideLearner, read_local_interactions
 from distrec.tasks.ranking.trained import ScoreAdjustment, save_prior
 from distrec.training.checkpoints import Job, State, read_replicated
 from distrec.training.loop import Loop, MetricsBySlice, StepResult

@@ -16,7 +16,7 @@ from distrec.config import Config
 from distrec.config.schema import entity_columns
 from distrec.csr import csr_from_counts, row_of_entries
 from distrec.evaluation.ranking import FACTOR_BLOCK, dot_products
-from distrec.features.columns import picked
+from distrec.features.parsing.columns import picked
 from distrec.inference.model import Encoded, TrainedModel
 from distrec.inference.recommender import FoldIn
 from distrec.inference.seen import write_seen

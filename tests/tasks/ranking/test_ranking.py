@@ -17,7 +17,7 @@ from distrec.distributed import Workers
 from distrec.parallel import map_in_threads
 from distrec.shards import interactions as pair_shards
 from distrec.tasks.ranking.models import RANKERS
-from distrec.tasks.ranking.side_learner import read_local_interactions
+from distrec.tasks.ranking.side import read_local_interactions
 
 
 @pytest.fixture(scope="module", params=RANKERS)

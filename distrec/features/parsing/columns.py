@@ -15,7 +15,7 @@ from pyarrow import types
 
 from distrec.errors import InputError
 from distrec.features.keys import MISSING, KeyIndex, is_ascii, text_keys
-from distrec.features.list_parsing import (
+from distrec.features.parsing.lists import (
     dense_vectors,
     inner_fields,
     is_list,
@@ -24,7 +24,7 @@ from distrec.features.list_parsing import (
     split_cells,
     unwrapped,
 )
-from distrec.features.times import ISO_TIME, Scaled, in_seconds, iso_timestamps
+from distrec.features.parsing.times import ISO_TIME, Scaled, in_seconds, iso_timestamps
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
