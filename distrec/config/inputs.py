@@ -68,6 +68,8 @@ class Data(Section):
     the rows where it is above zero."""
     time: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = None
     """With this column, parts are cut from the latest rows; without it, at random."""
+    request: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.POINTWISE_ONLY] = None
+    """The ID that rows share if they were shown together. It adds metrics and a loss within requests."""
     weight: Annotated[str | None, Key.FIXED_IN_SWEEP | Key.FIXED_IN_WARM_START] = None
     """A column of row weights, for the loss and the metrics."""
     holdout_share: Annotated[float, Key.FIXED_IN_SWEEP] = Field(default=0.1, gt=0, lt=0.5)
@@ -106,6 +108,8 @@ class Feature(Section):
     """The most that is read of one row: a set's first members, a text's first words, a sequence's last."""
     normalize: bool = True
     """Whether categories and list members that differ only in Unicode form or kind of space are one."""
+    training_only: bool = False
+    """Learn from this context feature and leave it out when scoring, as for the position in a list."""
 
 
 Features = dict[

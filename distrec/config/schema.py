@@ -179,7 +179,7 @@ def entity_columns(config: Config, side: str) -> list[str]:
 
 
 def target_columns(config: Config) -> list[str]:
-    return [name for name in (config.data.label, config.data.weight) if name]
+    return [name for name in (config.data.label, config.data.weight, config.data.request) if name]
 
 
 def time_columns(config: Config) -> list[str]:
