@@ -40,7 +40,7 @@ class DCFPrior(FactorPrior):
         return self.settings.ridge * torch.eye(len(tie)) + self.settings.pull * tie.cpu()
 
     def prior_terms(self, batch: AutoencoderBatch) -> torch.Tensor:
-        return self.settings.pull * self.features.parsing.times(
+        return self.settings.pull * self.features.times(
             batch.entities, self.denoising.T @ self.projection
         )
 
