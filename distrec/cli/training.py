@@ -83,7 +83,9 @@ def tune(config: ConfigFile, overrides: Overrides = None, overwrite: Overwrite =
 
 @app.command()
 def dataset(
-    name: Annotated[str, typer.Argument(help="ml-100k, ml-1m, ml-10m, kuairand, zhihurec, criteo or avazu.")],
+    name: Annotated[
+        str, typer.Argument(help="ml-100k, ml-1m, ml-10m, kuairand, zhihurec, criteo, avazu, ebnerd or mind.")
+    ],
     source: Annotated[str, typer.Argument(help="The download: a folder, a .zip, a .tar.gz or its one file.")],
     out: Annotated[str, typer.Argument(help="The folder to write.")],
 ) -> None:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from distrec import storage
-from distrec.datasets import avazu, criteo, kuairand, movielens, zhihurec
+from distrec.datasets import avazu, criteo, ebnerd, kuairand, mind, movielens, zhihurec
 from distrec.datasets.download import Converted, open_download
+from distrec.datasets.parts import open_parts
 from distrec.datasets.writing import CONFIG, ITEMS, USERS, replacing_set, write_config, write_parquet
 from distrec.errors import InputError, did_you_mean
 
@@ -23,6 +24,8 @@ class PublicSet(NamedTuple):
     convert: Callable[..., Converted]
     files: tuple[str, ...]
     credit: str
+    in_parts: bool = False
+    """Whether each of the publisher's splits has the files. `convert` is then given them all."""
 
 
 SETS = {
@@ -33,6 +36,8 @@ SETS = {
     "zhihurec": PublicSet(zhihurec.zhihurec, zhihurec.FILES, zhihurec.CREDIT),
     "criteo": PublicSet(criteo.criteo, criteo.FILES, criteo.CREDIT),
     "avazu": PublicSet(avazu.avazu, avazu.FILES, avazu.CREDIT),
+    "ebnerd": PublicSet(ebnerd.ebnerd, ebnerd.FILES, ebnerd.CREDIT, in_parts=True),
+    "mind": PublicSet(mind.mind, mind.FILES, mind.CREDIT, in_parts=True),
 }
 
 
@@ -55,8 +60,13 @@ def read_set(name: str, source: storage.PathLike, **options: Any) -> Iterator[Co
         raise InputError(
             f"There is no set named {name!r}.{did_you_mean(name, SETS)} Known: {', '.join(SETS)}."
         )
-    with open_download(source, SETS[name].files) as download:
-        yield SETS[name].convert(download, **options)
+    public_set = SETS[name]
+    if public_set.in_parts:
+        with open_parts(source, public_set.files) as parts:
+            yield public_set.convert(*parts, **options)
+    else:
+        with open_download(source, public_set.files) as download:
+            yield public_set.convert(download, **options)
 
 
 def _write_log(folder: str, tables: Iterable[pa.Table]) -> list[str]:

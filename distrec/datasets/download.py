@@ -1,6 +1,7 @@
 """Finding a publisher's files in a folder or an archive, and reading them."""
 
 import posixpath
+import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +15,9 @@ from zipfile import BadZipFile
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
+from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.implementations.tar import TarFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
@@ -24,6 +27,7 @@ from distrec.readers.listing import natural_order
 from distrec.readers.text import BLOCK_BYTES
 
 MAX_DEPTH = 3  # From the folder above KuaiRand-Pure/data/.
+PARQUET_BATCH_ROWS = 10_000  # Each may become dozens of rows.
 _READ_ERRORS = (pa.ArrowException, ValueError, OSError, EOFError, zlib.error, BadZipFile, TarError)
 
 Columns = dict[str, pa.DataType]
@@ -82,7 +86,7 @@ class Download:
         )
         for path in (self.paths[name] for name in _matching(self.paths, pattern)):
             rows = 0
-            with _reading(path), self.disk.open(path) as raw:
+            with reading(path), self.disk.open(path) as raw:
                 stream = pa.input_stream(raw, compression="gzip" if path.endswith(".gz") else None)
                 for batch in pa.csv.open_csv(stream, *options):
                     rows += batch.num_rows
@@ -90,14 +94,43 @@ class Download:
                 if not rows:
                     raise ValueError("it has no rows.")
 
+    def parquet_batches(self, name: str, columns: Columns) -> Iterator[pa.Table]:
+        path, schema = self.paths[name], pa.schema(columns)
+        with reading(path), ExitStack() as stack:
+            raw = stack.enter_context(self.disk.open(path))
+            if isinstance(self.disk, AbstractArchiveFileSystem):
+                # Parquet is read out of order, and each step back would unpack the file from its start.
+                copy = f"{stack.enter_context(storage.temporary_folder())}/{name}"
+                unpacked = stack.enter_context(open(copy, "w+b"))
+                shutil.copyfileobj(raw, unpacked)
+                raw = unpacked
+            file = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
+            if absent := [column for column in columns if column not in file.schema_arrow.names]:
+                raise ValueError(f"it has no column {absent[0]!r}.")
+            if not file.metadata.num_rows:
+                raise ValueError("it has no rows.")
+            for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=list(columns), use_threads=False):
+                yield pa.table(batch).select(list(columns)).cast(schema)
+
 
 @contextmanager
 def open_download(source: storage.PathLike, patterns: tuple[str, ...]) -> Iterator[Download]:
     """The one folder in `source` that has a file for each pattern."""
     path = storage.absolute(source)
+    with open_files(path, patterns) as (disk, paths):
+        folders = by_folder(paths)
+        whole = whole_folders(patterns, folders, path)
+        if len(whole) > 1:
+            raise InputError(f"Both {whole[0]} and {whole[1]} hold this set. Give one of them.")
+        yield Download(disk, folders[whole[0]])
+
+
+@contextmanager
+def open_files(path: str, patterns: tuple[str, ...]) -> Iterator[tuple[AbstractFileSystem, list[str]]]:
+    """The files in a folder or an archive, or the one file that matches all the patterns."""
     is_the_set = all(_matching([_name_of(path)], pattern) for pattern in patterns)
     with ExitStack() as stack:
-        with _reading(path):
+        with reading(path):
             if storage.is_folder(path) or (is_the_set and storage.is_file(path)):
                 disk, root = storage.filesystem(path), path
             elif storage.is_file(path) and path.endswith(".zip"):
@@ -108,25 +141,28 @@ def open_download(source: storage.PathLike, patterns: tuple[str, ...]) -> Iterat
             else:
                 raise InputError(f"{path} is not a folder, a .zip or a .tar.gz. Give the download's path.")
             paths = disk.find(root, maxdepth=MAX_DEPTH)
-        yield Download(disk, _folder_with(list(patterns), paths, path))
+        yield disk, paths
 
 
-def _folder_with(patterns: list[str], paths: list[str], source: str) -> dict[str, str]:
+def by_folder(paths: list[str]) -> dict[str, dict[str, str]]:
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for path in paths:
         folders[posixpath.dirname(path)].setdefault(_name_of(path), path)
+    return folders
+
+
+def whole_folders(patterns: tuple[str, ...], folders: dict[str, dict[str, str]], source: str) -> list[str]:
+    """Those that have a file for each pattern. It is an error if none has."""
     lacking = {
         folder: [pattern for pattern in patterns if not _matching(names, pattern)]
         for folder, names in folders.items()
     }
     whole = [folder for folder in folders if not lacking[folder]]
     if not whole:
-        nearest = min(lacking.values(), key=len, default=patterns)
+        nearest = min(lacking.values(), key=len, default=list(patterns))
         lack = f"has no {nearest[0]}. This set needs {', '.join(patterns)} in one folder."
         raise InputError(f"{source} {lack.replace('|', ' or ')}")
-    if len(whole) > 1:
-        raise InputError(f"Both {whole[0]} and {whole[1]} hold this set. Give one of them.")
-    return folders[whole[0]]
+    return whole
 
 
 def _name_of(path: str) -> str:
@@ -150,7 +186,7 @@ def _split(lines: pa.Array, separator: str, columns: Columns) -> pa.Table:
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str) -> Iterator[None]:
     try:
         yield
     except InputError:

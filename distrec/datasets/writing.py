@@ -1,5 +1,6 @@
 """Writing a data set's folder. A list of checksums tells distrec's files from those that a user changed."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -41,9 +42,10 @@ def write_config(staging: str, folder: str, log: list[str], comment: str, settin
     paths = [f"{folder}/{name}" for name in log]
     config = settings | {"data": {"train": paths if paths[1:] else paths[0], **settings["data"]}}
     for side, name in {"user": USERS, "item": ITEMS}.items():
-        if side in settings:
+        if storage.is_file(f"{staging}/{name}"):
             config[side] = settings[side] | {"table": f"{folder}/{name}"}
-    text = yaml.safe_dump(config | {"output": f"{folder}/run"}, sort_keys=False)
+    # Through JSON, so that a setting that two features share is written twice and not as a YAML alias.
+    text = yaml.safe_dump(json.loads(json.dumps(config | {"output": f"{folder}/run"})), sort_keys=False)
     storage.write_bytes(f"{staging}/{CONFIG}", (comment + text).encode())
 
 
