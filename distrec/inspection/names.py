@@ -29,6 +29,13 @@ OUTCOME_FLAG = "view viewed opened read enter entered engaged tap tapped install
 EARLIER = "prev previous prior past last recent hist history avg mean since before"
 LAYOUT = "position pos rank slot placement page"
 SETTING = f"{LAYOUT} top tab device platform os browser mobile app hour weekday weekend holiday"
+REQUEST = "request req impression imp search srch query slate list serp pageview page view pv auction"
+POSITION = "position pos rank slot"
+# What may stand beside those words without changing what the column is.
+OF_REQUEST = "id uuid guid key no number hash"
+OF_POSITION = "display displayed shown result results item ad in on index idx"
+RETRIEVAL = "retrieval recall candidate popularity sales"
+OTHER_GROUP = "session sess visit order basket cart transaction invoice device cookie ip"
 SIDES = {"user": "user u customer member visitor viewer", "item": "item i product ad article"}
 
 
@@ -55,6 +62,27 @@ def is_id_of(side: str, name: str) -> bool:
     """`user`, `customer_id` or `ProductID`."""
     words = [word for word in words_of(name) if word != "id"]
     return len(words) == 1 and len(words[0]) > 1 and words[0].removesuffix("id") in SIDES[side].split()
+
+
+def is_request_id(name: str) -> bool:
+    """`impression_id`, `SearchID` or `requestid`, but not `request_time` or `search_session_id`."""
+    words = [word.removesuffix("id") for word in words_of(name) if word not in OF_REQUEST.split()]
+    # Alone, `query` is what was typed and `page` is a page's number.
+    vague = set(words) <= {"query", "search", "list", "page", "view"}
+    bare = vague and not name.lower().endswith(("id", "key"))
+    return bool(words) and set(words) <= set(REQUEST.split()) and not bare
+
+
+def is_other_group(name: str) -> bool:
+    """`session_id` or `orderid`, whose rows may share a user and a time without having been one list."""
+    groups = {*OTHER_GROUP.split(), *SIDES["user"].split()}
+    return any(word.removesuffix("id") in groups for word in words_of(name))
+
+
+def is_position(name: str) -> bool:
+    """`position` or `rank_in_list`, but not `price_rank`."""
+    known = f"{POSITION} {OF_POSITION} {REQUEST}".split()
+    return suggests(name, POSITION) and set(words_of(name)) <= set(known)
 
 
 def is_earlier(name: str) -> bool:

@@ -19,8 +19,8 @@ class Owners:
 
     def __init__(self, ids: dict[str, np.ndarray]) -> None:
         self._pairs = {
-            "user": _pairs_of(ids["user"], ids["item"]),
-            "item": _pairs_of(ids["item"], ids["user"]),
+            "user": pairs_of(ids["user"], ids["item"]),
+            "item": pairs_of(ids["item"], ids["user"]),
         }
 
     @property
@@ -67,7 +67,7 @@ def named_side(name: str, id_names: dict[str, str]) -> str | None:
     return None
 
 
-def _pairs_of(ids: np.ndarray, partners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pairs_of(ids: np.ndarray, partners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Random pairs of rows with one ID and two partners, since a row that was logged twice proves nothing."""
     order = np.lexsort((random_bits(np.arange(len(ids)), "pairs"), random_bits(ids, "pairs")))
     rows, others = order[:-1], order[1:]

@@ -13,7 +13,7 @@ from distrec.features.keys import MISSING
 from distrec.features.labels import LabelStats
 from distrec.features.numeric import known_vectors
 from distrec.features.parsing.columns import as_vectors, naming
-from distrec.features.values import SideTable
+from distrec.features.values import SideTable, id_keys
 from distrec.inspection.cells import cell_keys, distinct_keys, find_placeholders
 from distrec.inspection.check.dry_run import SampledPart, dry_run, part_stats
 from distrec.inspection.check.report import CheckReport, column_rows, coverage_row, file_row, split_rows
@@ -22,6 +22,7 @@ from distrec.inspection.check.validation import Validator, drift, read_footers, 
 from distrec.inspection.init.time_column import unused_time
 from distrec.inspection.leaks import LeakFinder
 from distrec.inspection.owners import Owners
+from distrec.inspection.requests import RequestSpans
 from distrec.inspection.responses import find_responses
 from distrec.inspection.sample import Problems, Sample, draw_sample
 from distrec.prepare.pretrained import VECTOR_COLUMN
@@ -29,6 +30,7 @@ from distrec.prepare.scan import PartStats
 from distrec.prepare.sources import Sources, load_side_tables
 from distrec.prepare.warm_start import refuse_moved_label, refuse_repeats
 from distrec.readers.files import File
+from distrec.readers.targets import read_times
 
 
 class Checker:
@@ -70,6 +72,7 @@ class Checker:
         self._check_coverage(rows, whole)
         self._warn_of_placeholders(samples["train"])
         self._warn_of_random_cut()
+        self._warn_of_requests(samples["train"])
         estimate = SizeEstimate.of(config, rows, self.side_tables, parent_encoder, sources.learns)
         size = replace(estimate.size, earlier_rows=sources.parent.chain.rows if sources.parent else 0)
         if config.train.refit and uncut.total > rows.total:
@@ -101,7 +104,8 @@ class Checker:
 
     def _validate_part(self, part: str, files: list[File]) -> Sample:
         needed = needed_columns(self.config, part)
-        targets = [name for name in needed if name not in id_columns(self.config)]
+        ids = [*id_columns(self.config), self.config.data.request]
+        targets = [name for name in needed if name not in ids]
         validator = Validator(self.config, files, targets, self.problems)
         sample = self._validate(part, validator, files, [*needed, *self.config.features], targets)
         if sample.counted and not sample.total:
@@ -177,6 +181,29 @@ class Checker:
                 f"Rows are held out at random, though {name!r} holds times, so the figures may flatter the "
                 "model. If it says when each row happened, give it as data.time."
             )
+
+    def _warn_of_requests(self, sample: Sample) -> None:
+        config, name = self.config, self.config.data.request
+        if not name:
+            return
+        tables = [slice_.rows for slice_ in sample.slices]
+        requests, users = (
+            np.concatenate([id_keys(column, rows[column]) for rows in tables])
+            if column
+            else np.full(len(sample), MISSING)
+            for column in (name, config.user.id)
+        )
+        times = np.concatenate([read_times(config, rows) for rows in tables]) if config.data.time else None
+        spans = RequestSpans.of(requests, users, times)
+        hint = "data.request should be the ID of one list, shown to one user at one time."
+        if not len(spans):
+            self._warn(f"No two of the training rows that were sampled share a value of {name!r}. {hint}")
+            return
+        shares = {"user": spans.several_users.mean(), "time": spans.share_longer()}
+        if spanned := [
+            f"{share:.0%} span more than one {what}" for what, share in shares.items() if share > 0.5
+        ]:
+            self._warn(f"Of the sampled requests in {name!r}, {' and '.join(spanned)}. {hint}")
 
     def _warn_of_columns(self, rows: SampledPart) -> None:
         ids = {side: rows.values[name] for side, name in self.config.id_fields.items()}

@@ -102,7 +102,7 @@ class Validator:
         path, rows, features = slice_.place.file.path, slice_.rows, self._config.features
         for name in rows.column_names:
             with self._problems.noting(unreadable(name), path), naming(f"{path}:"):
-                if name in id_columns(self._config):
+                if name in (*id_columns(self._config), self._config.data.request):
                     id_keys(name, rows[name])
                 elif name in features:
                     values = feature_values(name, features[name], rows[name])

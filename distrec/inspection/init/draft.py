@@ -51,6 +51,8 @@ def comment(text: str) -> str:
 
 def _written(value: str | list[str] | Feature) -> str:
     if isinstance(value, Feature):
+        if value.training_only:
+            return f"{{kind: {value.kind}, training_only: true}}"
         separator = value.separator
         return f"{{kind: {value.kind}, separator: {_quoted(separator)}}}" if separator else value.kind
     if isinstance(value, list):

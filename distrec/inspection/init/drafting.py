@@ -14,6 +14,7 @@ from distrec.inspection.init.draft import Draft, Line
 from distrec.inspection.init.file_roles import by_table, find_roles, neighbours, part_names
 from distrec.inspection.init.profiles import Profile
 from distrec.inspection.init.raw_sample import RawSample
+from distrec.inspection.init.request_column import RequestColumn, choose_request, position_lines
 from distrec.inspection.init.side_tables import TableDrafter, side_by_name
 from distrec.inspection.init.time_column import choose_time, comes_again
 from distrec.inspection.leaks import LeakFinder
@@ -126,21 +127,37 @@ class Drafter:
         time, time_line = choose_time(profiles, self.log, self.config)
         draft.settings["data"].append(time_line)
         profiles = [profile for profile in profiles if profile is not time]
+        request = (
+            choose_request(profiles, self.log.sample, self.ids, time) if self.config.data.label else None
+        )
+        if request:
+            draft.settings["data"].append(self._request_line(request))
+            profiles = [profile for profile in profiles if profile.name != request.name]
         unowned = [profile for profile in profiles if not profile.owner and profile.times is None]
         of_rows = {profile.name: profile.values for profile in unowned}
         leaks = {profile.name: profile.leak for profile in profiles}
         leaks |= find_responses(self.leaks, of_rows, leaks, time.times if time else None)
+        positions = position_lines(unowned, self.log.sample, request)
         for profile in profiles:
             fallback = "user" if profile.feature.kind == "sequence" else "context"
             side = profile.owner or named_side(profile.name, self.id_names) or fallback
             unfit = self._unfit(profile, side, time)
-            draft.features[side].append(replace(profile, leak=leaks[profile.name]).line(unfit))
+            line = replace(profile, leak=leaks[profile.name]).line(unfit)
+            is_position = line.active and side == "context" and profile.name in positions
+            draft.features[side].append(positions[profile.name] if is_position else line)
         if any(line.active for line in draft.features["context"]):
             draft.notes += [
                 f"doubtful: few {side}s come twice in these rows. Move their features out of `context`."
                 for side in owners.unrepeated
                 if self.id_names[side]
             ]
+
+    def _request_line(self, request: RequestColumn) -> Line:
+        if all(file.has(request.name) for files in self.roles.parts.values() for file in files):
+            return request.line()
+        return Line(
+            "request", request.name, "doubtful: some files lack it, and all would need it.", active=False
+        )
 
     def _in_context(self, profile: Profile, owners: Owners) -> Profile:
         """With what its relation to the IDs and the label shows."""

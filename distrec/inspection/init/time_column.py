@@ -61,6 +61,7 @@ def unused_time(config: Config, files: list[File]) -> str | None:
 
 def _may_be_row_time(profile: Profile) -> bool:
     dated = profile.distinct > 1 and (profile.times is not None or profile.written_date)
+    dated &= not names.is_request_id(profile.name)  # A large number can pass for an epoch time.
     return dated and not (profile.leak or (profile.owner and names.is_origin_time(profile.name)))
 
 
