@@ -11,6 +11,7 @@ from distrec import storage
 from distrec.artifacts.paths import EncoderPaths
 from distrec.config import Config
 from distrec.features.catalogue import Catalogue
+from distrec.features.counters import CounterScale
 from distrec.features.encoder import Encoder
 from distrec.features.layout import Field, Layout
 from distrec.features.numeric import Standardiser, stored_buckets
@@ -23,6 +24,7 @@ _TRANSFORMS: dict[str, Callable] = {
     "number": stored_buckets,
     "vector": Standardiser,
     "record": TargetEncoding,
+    "counter": CounterScale,
 }
 
 

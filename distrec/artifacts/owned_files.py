@@ -14,10 +14,11 @@ from distrec.artifacts.paths import IN_JOB
 _SIDE = "(user|item)"
 _ENCODER = rf"encoder/(fields\.json|codings\.safetensors|{_SIDE}\.arrow)"
 _WEIGHTS = rf"(weights|imputation)\.safetensors|{_SIDE}/(weights\.safetensors|factors\.npy)"
+_COUNTERS = r"counters/(counters\.json|newest-rows\.safetensors|[0-9a-f]{16}\.npy)"
 _SEAL = re.escape(storage.CHECKSUMS)
 MODEL_FILES = (
     rf"model\.json|learnt\.safetensors|{_SEAL}|{_ENCODER}|{_WEIGHTS}|({_SIDE}/)?tables/\d+\.npy"
-    rf"|catalogue/({_SIDE}|seen)\.arrow"
+    rf"|catalogue/({_SIDE}|seen)\.arrow|{_COUNTERS}"
 )
 STATE_FILES = (
     rf"{_SEAL}|replicated\.safetensors|(samplers|calibration)\.json|{_WEIGHTS}"
@@ -31,9 +32,9 @@ INPUT_FILES = r"\w+\.\w+-[0-9a-f]{16}\.parquet"
 CURVE_FILES = r"events\.out\.tfevents\.\d+\.\d{6}"
 SHARD_FILES = (
     rf"(refit/)?(manifest\.json|{_SEAL}|(origins|learnt)\.safetensors|{_ENCODER}|scratch/.*"
-    rf"|handover/({HANDOVER_FILES})|(train|valid|test|earlier-test|directory/pairs)/\d+\.parquet"
+    rf"|handover/({HANDOVER_FILES})|(train|(valid|test)(-live|-age-\w+)?|earlier-test|directory/pairs)/\d+\.parquet"
     rf"|directory/(directory\.json|{_SIDE}\.arrow)"
-    rf"|pretrained/{_SIDE}/\d+\.safetensors)"
+    rf"|pretrained/{_SIDE}/\d+\.safetensors|{_COUNTERS})"
 )
 STATE_NAME = r"state-\d+-\d+-[0-9a-f]+"
 CHECKPOINT_FILES = (

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 BUNDLE_VERSION = HANDOVER_VERSION = CHECKPOINT_VERSION = 2
 # Raise this whenever preparing would write anything else, so that older shards are not reused.
-PREPARED_VERSION = 2
+PREPARED_VERSION = 3
 
 Kind = TypeVar("Kind", bound=str)
 
@@ -77,7 +77,16 @@ class StatePaths(WeightPaths):
         return self.entry(of_side(side, "factors"))
 
 
+class CounterPaths(Folder):
+    summary = _Entry("counters.json", str)
+    newest_rows = _Entry("newest-rows.safetensors", str)
+
+    def totals(self, first_key: int) -> str:
+        return self.entry(f"{first_key:016x}.npy")
+
+
 class BundlePaths(WeightPaths):
+    counters = _Entry("counters", CounterPaths)
     manifest = _Entry("model.json", str)
     encoder = _Entry("encoder", EncoderPaths)
     trained_rows = _Entry("learnt.safetensors", str)
@@ -116,6 +125,7 @@ class PreparedPaths(Folder):
     manifest = _Entry("manifest.json", str)
     encoder = _Entry("encoder", EncoderPaths)
     trained_rows = _Entry("learnt.safetensors", str)
+    counters = _Entry("counters", CounterPaths)
     origins = _Entry("origins.safetensors", str)
     handover = _Entry("handover", HandoverPaths)
     interactions = _Entry("directory", InteractionPaths)

@@ -12,6 +12,7 @@ Run = Annotated[str, typer.Argument(help="The output folder of a finished run.")
 Absent = Annotated[list[str] | None, typer.Option(metavar="COL", help="A feature to take as missing.")]
 Output = Annotated[str, typer.Argument(help="One file if it ends in .parquet, else a folder.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs to leave out, as seen.")]
+History = Annotated[list[str] | None, typer.Option(metavar="FILE", help="The log's rows since training.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 OnRay = Annotated[bool, typer.Option("--on-ray", help="Share the work out on Ray.")]
 _DIALECT_OPTIONS = {

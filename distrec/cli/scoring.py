@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import distrec
-from distrec.cli.arguments import Absent, AsJson, Exclude, OnRay, Output, Run, with_dialect_options
+from distrec.cli.arguments import Absent, AsJson, Exclude, History, OnRay, Output, Run, with_dialect_options
 from distrec.cli.printing import print_comparison, print_metrics
 
 app = typer.Typer()
@@ -19,11 +19,15 @@ def evaluate(
     data: Annotated[str, typer.Argument(help="Labelled rows: a file, folder or glob.")],
     absent: Absent = None,
     exclude: Exclude = None,
+    history: History = None,
+    by: Annotated[str | None, typer.Option(metavar="COL", help="Also report each value of a column.")] = None,
     as_json: AsJson = False,
     **dialect: Any,
 ) -> None:
     """Report a trained model's metrics on labelled rows."""
-    metrics = distrec.evaluate(run, data, absent or (), exclude=exclude or (), **dialect)
+    metrics = distrec.evaluate(
+        run, data, absent or (), exclude=exclude or (), history=history or (), by=by, **dialect
+    )
     if as_json:
         print(json.dumps(metrics, indent=2))
     else:
@@ -38,11 +42,14 @@ def predict(
     output: Output,
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Columns to pass through.")] = None,
     absent: Absent = None,
+    history: History = None,
     on_ray: OnRay = False,
     **dialect: Any,
 ) -> None:
     """Score rows, and write their IDs and scores as Parquet."""
-    distrec.predict(run, rows, output, keep or (), absent or (), on_ray=on_ray, **dialect)
+    distrec.predict(
+        run, rows, output, keep or (), absent or (), history=history or (), on_ray=on_ray, **dialect
+    )
 
 
 @app.command()
@@ -55,7 +62,7 @@ def recommend(
         list[str] | None, typer.Option(metavar="FILE", help="For whom; by default, all.")
     ] = None,
     exclude: Exclude = None,
-    history: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Pairs since training.")] = None,
+    history: History = None,
     items: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="From which; by default, all.")
     ] = None,
@@ -88,12 +95,20 @@ def compare(
     ] = None,
     absent: Absent = None,
     exclude: Exclude = None,
+    history: History = None,
     as_json: AsJson = False,
     **dialect: Any,
 ) -> None:
     """Score two runs on the same rows. Exit with 1 if RUN is worse."""
     report = distrec.compare(
-        run, other_run, data, absent or (), tolerance=tolerance, exclude=exclude or (), **dialect
+        run,
+        other_run,
+        data,
+        absent or (),
+        tolerance=tolerance,
+        exclude=exclude or (),
+        history=history or (),
+        **dialect,
     )
     if as_json:
         print(json.dumps(report, indent=2))

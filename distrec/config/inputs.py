@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from distrec.config.section import Key, Paths, Section, as_paths
 
 MAX_TABLE_ROWS = 2_000_000_000  # Codes are 32-bit integers.
+MAX_COUNTERS = 15  # A counter's key has four bits for its group, and one group is that of all rows.
 
 
 def _paths_or_none(value: Any) -> list[str] | str:
@@ -140,6 +141,25 @@ class Entity(Section):
             if getattr(self, key) and not self.id:
                 raise ValueError(f"`{key}` is joined to the log by an ID, so it needs `id`.")
         return self
+
+
+def _counter_keys(value: Any) -> Any:
+    groups = value if isinstance(value, list | tuple) else [None]
+    if value != "auto" and not all(isinstance(group, list | tuple) and group for group in groups):
+        raise ValueError("expected `auto`, or lists of names, such as [[video_id], [user_id, tag]]")
+    if len(groups) > MAX_COUNTERS:
+        raise ValueError(f"there can be up to {MAX_COUNTERS} counters")
+    return value
+
+
+class Counters(Section):
+    keys: Annotated[list[list[str]] | Literal["auto"], BeforeValidator(_counter_keys), Key.POINTWISE_ONLY] = (
+        "auto"
+    )
+    """The IDs, features or combinations whose recent rows are counted; `[]` for none. With `auto`, there are
+    none unless `data.time` holds real times. Only `cccc_plus` has them without this section."""
+    delay: Annotated[float, Key.POINTWISE_ONLY] = Field(default=60, ge=0, le=30 * 86_400)
+    """Seconds from a row's time until its label is known."""
 
 
 class Context(Section):

@@ -85,6 +85,8 @@ class Train(Section):
     """The step size of row-wise Adagrad, which trains the large tables."""
     l2: float = Field(default=0, ge=0)
     """The weight of the squared parameters in the loss: the paper's tau."""
+    listwise: Annotated[float, Key.POINTWISE_ONLY | Key.INHERITED] = Field(default=1, ge=0)
+    """With `data.request`, the weight of a click model's loss within each request, beside its log loss."""
     patience: int = Field(default=3, ge=1)
     """Training stops after this many epochs without a better validation loss."""
     seed: int = Field(default=0, ge=0)

@@ -22,7 +22,7 @@ MAX_PROBLEMS_SHOWN = 20
 _FREE_SIZE, _MAX_GROWTH = 100_000, 50
 
 # A stored config lists every key. So one that lacks these is older than they are, and had these values.
-_BEFORE_THE_KEY = {"train.refit": False}
+_BEFORE_THE_KEY = {"train.refit": False, "counters.keys": []}
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
@@ -45,7 +45,9 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
 def stored_config(settings: Mapping[str, Any]) -> Config:
     """The config of a stored model or run, which an earlier version may have written."""
     sides = {side: _stored_side(settings[side]) for side in ("user", "item", "context") if side in settings}
-    return filled(Config.model_validate({**settings, **sides}), _BEFORE_THE_KEY)
+    config = Config.model_validate({**settings, **sides})
+    unused = Config.keys_with(config.rules.unused_keys)
+    return filled(config, {key: value for key, value in _BEFORE_THE_KEY.items() if key not in unused})
 
 
 def typed_settings(settings: ModelSettings, kind: type[Settings]) -> Settings:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from distrec.config.inputs import Context, Data, Entity, Feature
+from distrec.config.inputs import Context, Counters, Data, Entity, Feature
 from distrec.config.learning import Cluster, ModelSettings, Sampling, Train, Tune
 from distrec.config.section import Key, Path, Section
 from distrec.errors import did_you_mean
@@ -64,6 +64,7 @@ class Config(Section):
         Key.SHAPES_DATA | Key.FIXED_IN_WARM_START,
     ] = []
     """Groups of features or IDs whose combinations each get a linear weight; or `auto`."""
+    counters: Annotated[Counters, Key.SHAPES_DATA | Key.INHERITED | Key.FIXED_IN_WARM_START] = Counters()
     model: Annotated[ModelSettings, Key.INHERITED] = ModelSettings()
     sampling: Annotated[Sampling, Key.INHERITED] = Sampling()
     train: Train = Train()
@@ -90,6 +91,10 @@ class Config(Section):
     @property
     def features(self) -> dict[str, Feature]:
         return self.user.features | self.item.features | self.context.features
+
+    @property
+    def training_only(self) -> list[str]:
+        return [name for name, feature in self.features.items() if feature.training_only]
 
     @property
     def rules(self) -> TaskRules:
@@ -138,21 +143,26 @@ class Config(Section):
         inputs += [*self.user.features, *self.item.features, *self.context.features]
         if not inputs:
             raise ValueError("there is nothing to learn from. Give user.id, item.id or some features.")
-        for name, count in Counter([*inputs, self.data.label]).items():
+        for name, count in Counter([*inputs, self.data.label, *filter(None, [self.data.request])]).items():
             if count > 1:
                 raise ValueError(
                     f"column {name!r} is named twice. A column is the label, an ID or one side's feature."
                 )
         crosses = [] if self.crosses == "auto" else self.crosses
-        for cross in crosses:
-            for name in cross:
+        keys = [] if self.counters.keys == "auto" else self.counters.keys
+        for place, noun, groups in (("crosses", "cross", crosses), ("counters.keys", "key", keys)):
+            for name in (name for group in groups for name in group):
                 if name in self.features and self.features[name].kind == "vector":
-                    raise ValueError(f"crosses: {name!r} is a vector, which has no values to combine.")
+                    raise ValueError(f"{place}: {name!r} is a vector, which has no values to combine.")
                 if name not in inputs:
                     hint = did_you_mean(name, inputs)
-                    raise ValueError(f"crosses: {name!r} is neither a feature nor an ID.{hint}")
-        if len({frozenset(cross) for cross in crosses}) < len(crosses):
-            raise ValueError("crosses: the same cross is listed twice.")
+                    raise ValueError(f"{place}: {name!r} is neither a feature nor an ID.{hint}")
+            if len({frozenset(group) for group in groups}) < len(groups):
+                raise ValueError(f"{place}: the same {noun} is listed twice.")
+        if keys and not self.data.time:
+            raise ValueError("counters.keys needs data.time.")
+        for name in set(self.training_only) - set(self.context.features):
+            raise ValueError(f"{name!r} is training_only, which is for context features.")
         if self.task != "click" and (self.data.keep_negatives < 1 or self.data.logged_negatives):
             raise ValueError("only clicks have negatives to down-sample.")
         return self

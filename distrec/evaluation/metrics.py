@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +17,28 @@ Terms = tuple[np.ndarray, np.ndarray]
 _BINS, _LOGIT_LIMIT = 1 << 20, 16.0
 
 
+class Labelled(NamedTuple):
+    """What metrics need to know of the rows, beside their scores."""
+
+    labels: np.ndarray
+    weights: np.ndarray
+    users: np.ndarray
+    requests: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Labelled":
+        return Labelled(*(column[rows] for column in self))
+
+
 class MetricSums(ABC):
     sums: np.ndarray
     """Adding those of other rows gives the metrics of all."""
 
-    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> None:
-        np.add.at(self.sums, *self.terms(scores, labels, weights, users))
+    def add(self, scores: np.ndarray, rows: Labelled) -> None:
+        np.add.at(self.sums, *self.terms(scores, rows))
 
     @abstractmethod
-    def terms(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Terms:
-        """Any thread may call this. All the rows of one user must come in one call."""
+    def terms(self, scores: np.ndarray, rows: Labelled) -> Terms:
+        """Any thread may call this. All the rows of one user or request must come in one call."""
 
     @abstractmethod
     def compute(self) -> Metrics: ...
@@ -35,8 +48,8 @@ class RatingMetrics(MetricSums):
     def __init__(self) -> None:
         self.sums = np.zeros(4)
 
-    def terms(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Terms:
-        errors = np.abs(scores - labels)
+    def terms(self, scores: np.ndarray, rows: Labelled) -> Terms:
+        errors, weights = np.abs(scores - rows.labels), rows.weights
         totals = len(scores), weights.sum(), (weights * errors**2).sum(), (weights * errors).sum()
         return np.arange(4), np.array(totals)
 
@@ -49,9 +62,9 @@ class ClickMetrics(MetricSums):
     def __init__(self) -> None:
         self.sums = np.zeros(5 + 2 * _BINS)
 
-    def terms(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray) -> Terms:
-        losses = log_losses(scores, labels)
-        named = users != MISSING
+    def terms(self, scores: np.ndarray, rows: Labelled) -> Terms:
+        labels, weights, users, _ = rows
+        losses, named = log_losses(scores, labels), users != MISSING
         by_user = _auc_by_user(scores[named], labels[named], weights[named], users[named])
         totals = len(scores), (weights * losses).sum(), (weights * probabilities(scores)).sum(), *by_user
         bins = np.clip((np.nan_to_num(scores) / _LOGIT_LIMIT + 1) * (_BINS / 2), 0, _BINS - 1)
@@ -88,16 +101,20 @@ def exact_auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> fl
     return _ratio(*_auc_by_user(scores, labels, weights, np.zeros(len(scores), np.int8)))
 
 
+def order_within(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """By group and then by score. Two unstable sorts are several times as fast as np.lexsort."""
+    by_score = np.argsort(scores)
+    ranks = np.unique(groups[by_score], return_inverse=True)[1]
+    return by_score[np.sort(ranks << 32 | np.arange(len(ranks))).astype(np.uint32)]
+
+
 def _auc_by_user(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, users: np.ndarray
 ) -> tuple[float, float]:
     """Over users with both classes: the sum of exact AUC times rows' weight, and of that weight."""
     if not len(scores):
         return 0.0, 0.0
-    # Two unstable sorts, which use vector instructions, are several times as fast as np.lexsort.
-    by_score = np.argsort(scores)
-    ranks = np.unique(users[by_score], return_inverse=True)[1]
-    order = by_score[np.sort(ranks << 32 | np.arange(len(ranks))).astype(np.uint32)]
+    order = order_within(users, scores)
     scores, labels, weights, users = scores[order], labels[order], weights[order], users[order]
     new_user = np.concatenate([[True], users[1:] != users[:-1]])
     ties = np.flatnonzero(new_user | np.concatenate([[True], scores[1:] != scores[:-1]]))

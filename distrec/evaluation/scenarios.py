@@ -26,7 +26,9 @@ def fields_to_hide(count: int) -> int:
 
 def scenario_codes(layout: Layout, rows: EncodedRows, names: Iterable[str]) -> Iterator[np.ndarray]:
     """The rows' codes in each scenario. What a row loses follows from its random key, the same in any run."""
-    return (with_gaps(layout, rows.codes, rows.random_keys, *SCENARIOS[name]) for name in names)
+    return (
+        with_gaps(layout, rows.codes[:, : layout.width], rows.random_keys, *SCENARIOS[name]) for name in names
+    )
 
 
 def with_gaps(

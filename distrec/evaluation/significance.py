@@ -75,6 +75,8 @@ class Estimate:
     """[GROUPS]: the metric over all the other groups."""
     groups: int
     """How many of the groups it rests on."""
+    decides: bool = True
+    """Whether a run can fail by it."""
 
 
 def groups_of(users: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
@@ -111,7 +113,7 @@ class Difference:
         return [self.value - margin, self.value + margin]
 
     def is_worse(self, is_loss: bool, tolerance: float, tail: float) -> bool:
-        if not (bounds := self.bounds(tail)):
+        if not (self.run.decides and (bounds := self.bounds(tail))):
             return False
         least_harm = bounds[0] if is_loss else -bounds[1]
         return least_harm > tolerance * (self.other.value or 0)
@@ -124,7 +126,9 @@ def paired_test(slices: PairedSums, tolerance: float) -> dict[str, Any]:
         ours, theirs = run.estimates(), other.estimates()
         differences |= {(name, key): Difference(ours[key], theirs[key]) for key in ours}
     finite, other_finite = (all(sums.finite for sums in side) for side in zip(*slices.values(), strict=True))
-    tests = sum(difference.bounds() is not None for difference in differences.values())
+    tests = sum(
+        difference.run.decides and difference.bounds() is not None for difference in differences.values()
+    )
     if finite and other_finite and not tests:
         raise InputError("Too few users have rows that count here to tell two runs apart. Give more rows.")
 

@@ -56,7 +56,9 @@ class Encoder:
         for field in self.layout.fields:
             name = field.name
             transform: Any = self.transforms.get(name)
-            if field.parents:
+            if field.kind in ("counter", "calendar"):  # `CounterEncoder` fills these in.
+                codes[:, field.slots] = self.layout.blank_row[field.slots]
+            elif field.parents:
                 codes[:, field.slots] = self.derived(field, codes, left_out)
             elif field.kind in LIST_KINDS:
                 codes[:, field.slots] = list_codes(values[name], features[name], transform, field.width)
@@ -65,6 +67,14 @@ class Encoder:
                 with naming(f"column {name!r}"):
                     codes[:, slots] = transform.codes(values[name])
         return codes
+
+    def for_scoring(self, codes: np.ndarray, scored: np.ndarray | bool = True) -> np.ndarray:
+        """The codes with the training_only features hidden in the rows that are `scored`."""
+        if not (names := self.config.training_only):
+            return codes
+        hidden = np.zeros((len(codes), len(self.layout.fields)), bool)
+        hidden[:, [self.layout.named(name).index for name in names]] = np.reshape(scored, (-1, 1))
+        return self.layout.hide(codes, hidden)
 
     def derived(self, field: Field, codes: np.ndarray, left_out: LeftOut | None = None) -> np.ndarray:
         """The slots of a cross or a target encoding, from its parents' codes."""

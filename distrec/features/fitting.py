@@ -132,7 +132,8 @@ def with_crosses(
         before = [(cross.size, earlier.layout.parents(cross)) for cross in earlier.layout.features("cross")]
         crosses = [[parent.name for parent in parents] for _, parents in before]
     elif crosses == "auto":
-        codes = {name: encoder.transforms[name].codes(column) for name, column in sample.items()}
+        single = [name for name in sample if layout.named(name).kind not in LIST_KINDS]
+        codes = {name: encoder.transforms[name].codes(sample[name]) for name in single}
         crosses = choose_crosses(codes, labels)
     for names, old_cross in zip_longest(crosses, before):
         name, parents = " x ".join(names), list(map(layout.named, names))

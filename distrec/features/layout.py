@@ -26,7 +26,7 @@ class Field:
     side: str
     """user, item, context or cross."""
     kind: str
-    """id, cross, record (a target encoding), or the feature's kind."""
+    """id, cross, record (a target encoding), counter, calendar, or the feature's kind."""
     size: int
     """Rows of its table, Unknown included."""
     large: bool
@@ -45,7 +45,12 @@ class Field:
 
     @property
     def is_vector(self) -> bool:
-        return self.kind in ("vector", "record")
+        return self.kind in ("vector", "record", "counter")
+
+    @property
+    def is_column(self) -> bool:
+        """Whether it is a column of the data, rather than made from other fields or from the time."""
+        return not self.parents and self.kind not in ("counter", "calendar")
 
     @property
     def code_slots(self) -> slice:
@@ -121,7 +126,7 @@ class Layout:
 
     def given(self, *sides: str) -> list[Field]:
         """Their features that are columns of the data, rather than made from other fields."""
-        return [field for field in self.features(*sides) if not field.parents]
+        return [field for field in self.features(*sides) if field.is_column]
 
     def named(self, name: str) -> Field:
         return self._by_name[name]

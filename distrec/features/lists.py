@@ -34,6 +34,14 @@ def members(
     return _truncated(*_all_members(lists, fillers), feature)
 
 
+def first_members(lists: pa.LargeListArray, feature: Feature, fillers: Sequence[int] = ()) -> np.ndarray:
+    """A key for each row, which is MISSING where its list is empty."""
+    (rows, keys), firsts = members(lists, feature, fillers), np.full(len(lists), MISSING)
+    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    firsts[rows[starts]] = keys[starts]
+    return firsts
+
+
 def list_codes(lists: pa.LargeListArray, feature: Feature, vocabulary: Vocabulary, width: int) -> np.ndarray:
     """Codes [rows, width]. New members are left out, and a list with none but those is Unknown."""
     rows, keys = _all_members(lists, vocabulary.fillers or ())

@@ -43,13 +43,13 @@ def grown_vocabulary(
 
 def field_origins(earlier: Encoder, grown: Encoder, field: Field) -> np.ndarray:
     """The origins of an ID, a feature or a target encoding. Row 0 is Unknown in both."""
-    before, after = earlier.transforms[field.name], grown.transforms[field.name]
-    if isinstance(after, Vocabulary):
+    before, after = earlier.transforms.get(field.name), grown.transforms.get(field.name)
+    if isinstance(after, Vocabulary) and before:
         kept = before.codes(after.keys[: after.kept])
         kept[kept > before.kept] *= -1
         shared = (1 + before.kept + np.arange(after.shared) % max(before.shared, 1)) * bool(before.shared)
         return np.concatenate([[0], kept, shared], dtype=np.int32)
-    if isinstance(after, Buckets) and after is not before:  # The column had one value at most.
+    if isinstance(after, Buckets) and before and after is not before:  # The column had one value at most.
         return np.append(0, np.full(field.size - 1, -int(before.seen))).astype(np.int32)
     return np.arange(field.size, dtype=np.int32)
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
-from distrec.config.schema import id_columns, target_columns, time_columns
+from distrec.config.schema import id_columns, input_columns, target_columns, time_columns
 from distrec.errors import InputError, did_you_mean
 from distrec.features.parsing.lists import field_at
 from distrec.readers.parquet import VirtualColumns
@@ -56,8 +56,11 @@ def hiding(rows: pa.Table, names: Collection[str]) -> pa.Table:
 
 def described_by(config: Config, side: str) -> list[str]:
     """What a user or a candidate can bring to `recommend`: its ID first, its features, and the context."""
-    entity = config.entities[side]
-    return [entity.id, *entity.features, *config.context.features]
+    entity, times = (
+        config.entities[side],
+        time_columns(config) if side == "user" and config.counters.keys else [],
+    )
+    return [entity.id, *entity.features, *config.context.features, *times]
 
 
 def entity_rows(config: Config, side: str, given: Any) -> list[pa.Table]:
@@ -84,7 +87,7 @@ def entity_rows(config: Config, side: str, given: Any) -> list[pa.Table]:
 def pair_rows(config: Config, given: Any, name: str) -> pa.Table:
     if isinstance(given, list) and not given:
         given = {column: [] for column in id_columns(config)}
-    wanted = id_columns(config) + target_columns(config) + time_columns(config)
+    wanted = input_columns(config) + target_columns(config) + time_columns(config)
     return _with_columns(as_table(given, wanted), id_columns(config), name)
 
 

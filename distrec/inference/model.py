@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -45,13 +45,47 @@ class TrainedModel(Recommendable, ABC):
     def __reduce__(self) -> tuple[Callable, tuple]:
         return self.reload
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def update(self, rows: Any) -> None:
+        """Take in labelled rows from since training. From now on, a scored row sees those before its time.
+
+        Rows may come in any order and more than once. Only this object changes, and not the saved model.
+        """
+        table, size = as_table(rows, self.history_columns()), batch_rows(self.config)
+        if table.num_rows:
+            for name in set(self.history_columns(required=True)).difference(table.column_names):
+                raise InputError(
+                    f"The history has no column {name!r}.{did_you_mean(name, table.column_names)}"
+                )
+        self.take_history(table.slice(at, size) for at in range(0, table.num_rows, size))
+
+    def history_columns(self, required: bool = False) -> list[str]:
+        """What is read of the rows since training. There is nothing if the model has no use for them."""
+        raise InputError("A ranking model takes history only in `recommend`.")
+
+    def take_history(self, batches: Iterable[pa.Table]) -> None:
+        """Either all are taken, or none."""
+
+    def after(self, history: Iterable[pa.Table]) -> Self:
+        """A copy that has also taken in those of the batches that have all that history needs."""
+        return self
+
+    @property
+    def scoring_columns(self) -> list[str]:
+        """All that is read of a row to score."""
+        return input_columns(self.config)
+
     def predict(self, rows: Any, absent: Collection[str] = ()) -> np.ndarray:
         """One score for each row of an Arrow table or a data frame, such as a click's probability.
 
         A feature that is neither a column nor in a stored side table is an error, unless `absent` names it.
         A feature that `absent` names is missing from every row, whatever the rows or the model have.
         """
-        wanted = [name for name in input_columns(self.config) if name not in absent]
+        wanted = [name for name in self.scoring_columns if name not in absent]
         if not isinstance(rows, list):
             return self._predict_table(as_table(rows, wanted), absent)
         scores = np.empty(len(rows))
@@ -66,17 +100,18 @@ class TrainedModel(Recommendable, ABC):
 
         `users` and `items` are IDs, or rows with the ID and any features; by default, all that the model
         knows. `exclude` and `history` are rows with both IDs, which are left out too. A ranking model also
-        learns about the users from their `history`.
+        learns about the users from their `history`, and counters take it in if it has labels and times.
         """
         require_both_ids(config := self.config)
+        recent = [] if history is None else [pair_rows(config, history, "history")]
         request = Request.of(
             config,
             k,
             [] if exclude is None else [pair_rows(config, exclude, "exclude")],
-            [] if history is None else [pair_rows(config, history, "history")],
+            recent,
             None if items is None else entity_rows(config, "item", items),
         )
-        recommender = Recommender(self, request)
+        recommender = Recommender(self.after(recent), request)
         known = self.catalogues["user"]
         rows = [known.rows.select([0])] if users is None else entity_rows(config, "user", users)
         return pa.concat_tables(map(recommender, recommender.batches(rows)))
@@ -91,7 +126,7 @@ class TrainedModel(Recommendable, ABC):
     @property
     def stored_columns(self) -> set[str]:
         """The features that rows to score need not bring."""
-        return self.encoder.stored_columns
+        return self.encoder.stored_columns | set(self.config.training_only)
 
     @property
     def factors(self) -> dict[str, np.ndarray]:

@@ -32,6 +32,8 @@ class Model(nn.Module, Configurable):
     """The default L2 weight times the training rows: a prior of fixed strength, however many there are."""
     layers_share_of_l2: ClassVar[float] = 0.05
     """For all but the fields' tables. In full, L2 can silence layers before the vectors say anything."""
+    counts_by_default: ClassVar[bool] = False
+    """Whether it gets counters where the config has no `counters` section."""
     head_weights: tuple[float, ...] = (1.0,)
     """Each head's weight in the loss."""
 

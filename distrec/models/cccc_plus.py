@@ -1,6 +1,7 @@
 """distrec's default model: CC-CC's CF and content vectors, added rather than weighed, meeting the context."""
 
 import math
+import os
 from itertools import combinations, pairwise, starmap
 from typing import Any, ClassVar
 
@@ -8,10 +9,11 @@ import torch
 from torch import nn
 
 from distrec.config import ModelSettings
+from distrec.features.counters import NUMBERS
 from distrec.features.layout import Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
-from distrec.models.blocks.field_embeddings import LargeField
+from distrec.models.blocks.field_embeddings import LargeField, counter_numbers
 from distrec.models.blocks.fields import Fields
 from distrec.models.blocks.lrp import product
 
@@ -28,17 +30,25 @@ class CCCCPlus(Model):
         "model.track_records": True,
         "train.table_learning_rate": 0.03,
     }
+    counts_by_default = True
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
         dim, self.dropout = settings.dim, settings.dropout
         self.ids = nn.ModuleList(LargeField(field, dim) for field in layout.ids)
         sides = ("user", "item", "context") if layout.features("context") else ("user", "item")
-        self.contents = nn.ModuleList(Fields(layout.features(side), dim) for side in sides)
+        self.contents = nn.ModuleList(
+            Fields([field for field in layout.features(side) if field.kind != "counter"], dim)
+            for side in sides
+        )
         self.crosses = Fields(layout.features("cross"), dim=0)
         widths = [(len(sides) + math.comb(len(sides), 2)) * dim, *settings.hidden, 1]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.shortcut = nn.Parameter((torch.arange(widths[0]) >= len(sides) * dim) * FIRST_PRODUCT_WEIGHT)
+        self.counters = [field for field in layout.fields if field.kind == "counter"]
+        if self.counters:  # What one count means depends on the others, so they share a network.
+            inputs, width = len(self.counters) * NUMBERS, int(os.environ.get("CW", 64))
+            self.counted = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, widths[1] + 1))
         self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)
 
     def forward(self, batch: Batch) -> torch.Tensor:
@@ -48,11 +58,15 @@ class CCCCPlus(Model):
         sides = [(user + user_cf, item + item_cf)]
         if self.training and len(self.head_weights) > 1:  # CC-CC's CF-only and content-only scores.
             sides += [(user_cf, item_cf), (user, item)]
-        heads = torch.stack([self._meet(*pair, *context) for pair in sides])
+        counted = self.counted(counter_numbers(self.counters, batch)) if self.counters else None
+        heads = torch.stack([self._meet(counted, *pair, *context) for pair in sides])
         return heads + self.crosses(batch).linear if self.crosses.fields else heads
 
-    def _meet(self, *sides: torch.Tensor) -> torch.Tensor:
+    def _meet(self, counted: torch.Tensor | None, *sides: torch.Tensor) -> torch.Tensor:
         values = inputs = torch.cat([*sides, *starmap(product, combinations(sides, 2))], dim=1)
         for place, layer in enumerate(self.layers):
             values = layer(values.relu_() if place else values)
-        return values[:, 0] + inputs @ self.shortcut
+            if counted is not None and not place:
+                values = values + counted[:, 1:]
+        output = values[:, 0] + inputs @ self.shortcut
+        return output if counted is None else output + counted[:, 0]

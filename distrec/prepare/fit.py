@@ -12,18 +12,20 @@ from distrec.artifacts.warm_start import ParentRun, VocabCounts
 from distrec.config import Config
 from distrec.config.schema import id_columns, input_columns, target_columns
 from distrec.errors import InputError
+from distrec.features.counters import CounterEncoder
 from distrec.features.drift import Means, Shares, means_of, shares_of
 from distrec.features.encoder import Encoder
 from distrec.features.fitting import Statistics, all_fillers, with_crosses
-from distrec.features.lists import Fillers
+from distrec.features.lists import Fillers, first_members
 from distrec.features.remap import Usage, cross_origins, field_origins, grown_vocabulary
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits, random_shares
-from distrec.prepare.scan import SAMPLE_ROWS, InputScan, PartChunk
+from distrec.prepare.counter_keys import with_counters
+from distrec.prepare.scan import SAMPLE_ROWS, InputScan, PartChunk, RowSample
 from distrec.prepare.split import LEARNT_SOURCES, Split
 from distrec.prepare.target_encoding import FoldSums, FoldTally, KFold, TargetEncodingPlan
 from distrec.readers.chunks import batch_rows, map_chunk
-from distrec.readers.targets import read_labels, read_times
+from distrec.readers.targets import read_labels, read_times, read_weights
 from distrec.shards.interactions import InteractionData
 
 
@@ -76,6 +78,10 @@ def fit_on_rows(scan: InputScan, side_tables: dict[str, SideTable], parent: Pare
         plan = TargetEncodingPlan.of(encoder, rows, sample.values, sample.labels, k_fold, before)
         tallies = scan.run("Tallying labels", partial(_tally_chunk, plan, scan.split), scan.learnt_chunks)
         encoder, fold_sums = plan.merge_tallies(encoder, tallies, before)
+    encoder = with_counters(encoder, sample, before)
+    if not parent and (counters := CounterEncoder.of(encoder)):
+        names = [field.name.removeprefix("counter of ") for field in counters.fields]
+        scan.progress.note(f"Counters: {', '.join(names)}.")
     by_index = {str(encoder.layout.named(name).index): usage[name] for name in usage}
     fitted = Fitted(encoder, fold_sums, shares, by_index, means=means, carried_means=carried_means)
     return _following(fitted, before, old_counts) if before else fitted
@@ -106,22 +112,6 @@ def fit_on_entities(
     return statistics.encoder(side_tables, earlier=parent)
 
 
-@dataclass
-class _RowSample:
-    """Random training rows, on which derived fields are chosen."""
-
-    values: dict[str, np.ndarray]
-    labels: np.ndarray
-    times: np.ndarray
-    """All zero if there is no time column."""
-
-    @classmethod
-    def joined(cls, parts: list["_RowSample"]) -> "_RowSample":
-        values = {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}
-        labels = np.concatenate([part.labels for part in parts])
-        return cls(values, labels, np.concatenate([part.times for part in parts]))
-
-
 def _gather_entities(
     config: Config, interactions: InteractionData, side_tables: dict[str, SideTable], fillers: Fillers
 ) -> Statistics:
@@ -138,7 +128,7 @@ def _gather_entities(
 
 def _gather(
     scan: InputScan, side_tables: dict[str, SideTable], fillers: Fillers
-) -> tuple[list[Statistics], _RowSample]:
+) -> tuple[list[Statistics], RowSample]:
     """The statistics of the new training rows, the carried ones and the cut ones; and a sample."""
     config, chunks = scan.config, scan.learnt_chunks
     statistics, samples = {source: Statistics(config, fillers) for source in (*LEARNT_SOURCES, "cut")}, []
@@ -148,7 +138,7 @@ def _gather(
         statistics[source].merge(learnt)
         statistics["cut"].merge(cut)
         samples.append(sample)
-    if not len((sample := _RowSample.joined(samples)).labels):
+    if not len((sample := RowSample.joined(samples)).labels):
         raise InputError(f"No rows are left to train on with data.holdout: {config.data.holdout}.")
     return list(statistics.values()), sample
 
@@ -170,7 +160,7 @@ def _following(fitted: Fitted, before: Encoder, old_counts: VocabCounts) -> Fitt
 
 def _fit_chunk(
     side_tables: dict[str, SideTable], fillers: Fillers, split: Split, train_rows: int, item: PartChunk
-) -> tuple[Statistics, Statistics, _RowSample]:
+) -> tuple[Statistics, Statistics, RowSample]:
     """Second pass: gather the encoder's statistics, from training rows alone.
 
     Those of the cut rows only say what is not to be forgotten.
@@ -178,10 +168,14 @@ def _fit_chunk(
     (source, chunk), config, statistics = item, split.config, Statistics(split.config, fillers)
     cut = Statistics(config, fillers)
     candidates = config.features if config.crosses == "auto" else config.context.features
-    scalars = [name for name, feature in candidates.items() if feature.kind in ("category", "number")]
+    counted = config.item.features if config.data.time and config.counters.keys == "auto" else {}
+    scalars = [
+        name for name, feature in (candidates | counted).items() if feature.kind in ("category", "number")
+    ]
+    sets = {name: feature for name, feature in counted.items() if feature.kind == "set"}
     sampled, share = id_columns(config) + scalars, SAMPLE_ROWS / train_rows
 
-    def fit(rows: pa.Table, numbers: np.ndarray) -> _RowSample:
+    def fit(rows: pa.Table, numbers: np.ndarray) -> RowSample:
         if config.train.forget_after:
             held_out = ~split.parts_from(source, rows, numbers)["train"]
             values = read_values(config, side_tables, rows.filter(held_out))
@@ -191,11 +185,16 @@ def _fit_chunk(
         statistics.add(values, random_bits(numbers, "sample"))
         chosen = np.flatnonzero(random_shares(numbers, "choice") < share)
         times = read_times(config, rows)[chosen] if config.data.time else np.zeros(len(chosen))
-        labels = read_labels(config, rows)[chosen]
-        return _RowSample({name: values[name][chosen] for name in sampled}, labels, times)
+        columns = {name: values[name][chosen] for name in sampled}
+        columns |= {
+            name: first_members(values[name].take(chosen), sets[name], fillers.get(name, ())) for name in sets
+        }
+        return RowSample(
+            columns, read_labels(config, rows)[chosen], read_weights(config, rows)[chosen], times
+        )
 
     columns = input_columns(config) + target_columns(config) + split.columns_from(source)
-    return statistics, cut, _RowSample.joined(list(map_chunk(fit, chunk, columns, config)))
+    return statistics, cut, RowSample.joined(list(map_chunk(fit, chunk, columns, config)))
 
 
 def _tally_chunk(plan: TargetEncodingPlan, split: Split, item: PartChunk) -> FoldTally:

@@ -99,6 +99,24 @@ class PartStats:
 
 
 @dataclass
+class RowSample:
+    """Random training rows, on which derived fields are chosen."""
+
+    values: dict[str, np.ndarray]
+    """A set is there by its first member."""
+    labels: np.ndarray
+    weights: np.ndarray
+    times: np.ndarray
+    """All zero if there is no time column."""
+
+    @classmethod
+    def joined(cls, parts: list["RowSample"]) -> "RowSample":
+        values = {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}
+        columns = zip(*((part.labels, part.weights, part.times) for part in parts), strict=True)
+        return cls(values, *map(np.concatenate, columns))
+
+
+@dataclass
 class InputScan:
     """What all later passes start from. They keep their temporary files in `scratch`."""
 
@@ -109,6 +127,8 @@ class InputScan:
     progress: Progress
     cpus: int = field(default_factory=usable_cores)
     """The cores that `map_fn` has."""
+    more_columns: Sequence[str] = ()
+    """To be read beside those that the config names."""
 
     def __post_init__(self) -> None:
         self.scratch = self.folder.scratch
@@ -178,6 +198,7 @@ class InputScan:
         if not texts:
             return self.files
         columns = input_columns(self.config) + target_columns(self.config) + time_columns(self.config)
+        columns += self.more_columns
         copies = [
             (file, self.scratch.entry(f"text-{index}.parquet")) for index, file in enumerate(texts.values())
         ]

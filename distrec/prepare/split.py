@@ -16,10 +16,12 @@ from distrec.features.keys import MISSING
 from distrec.features.values import id_keys
 from distrec.hashing import random_shares
 from distrec.readers.fingerprints import Sketch, fingerprint_columns, fingerprints
-from distrec.readers.targets import read_times
+from distrec.readers.targets import read_requests, read_times
 
 LEARNT_SOURCES = ("train", "carried")
 """Carried rows are those that the parent run of a warm start held out. None is held out again."""
+HISTORY = "history"
+"""The source of rows that only bring counters up to date."""
 # Rows that are alike in over this share of the log are no copies. Together, they would upset a part.
 COMMON_SHARE, MIN_COMMON = 0.001, 20
 # See `Sketch.has_copies`. With an ID missing, a mistake would hold out whole entities, so it asks for more.
@@ -53,16 +55,21 @@ class Copies:
 def rank_columns(config: Config, copies: Copies | None = None) -> list[str]:
     users, items = [config.user.id], [config.item.id]
     by_row = time_columns(config) + (fingerprint_columns(config, bool(config.data.time)) if copies else [])
-    return {"rows": by_row, "users": users, "items": items, "entities": users + items}[config.data.holdout]
+    by_holdout = {"rows": by_row, "users": users, "items": items, "entities": users + items}
+    return by_holdout[config.data.holdout] + [*filter(None, [config.data.request])]
 
 
 def ranks(config: Config, rows: pa.Table, numbers: np.ndarray, copies: Copies | None = None) -> np.ndarray:
     """Complex numbers, because NumPy orders those by one part and then by the other."""
-    random_keys = random_shares(copies.stand_ins(config, rows, numbers) if copies else numbers, "split")
+    stand_ins, requests = (
+        copies.stand_ins(config, rows, numbers) if copies else numbers,
+        read_requests(config, rows),
+    )
+    random_keys = random_shares(np.where(requests, requests, stand_ins.view(np.int64)), "split")
     if config.data.holdout == "rows":
         return read_times(config, rows) + 1j * random_keys if config.data.time else 1j * random_keys
     # All rows of an entity rank at least as high as its random key, so a held-out one leaves none behind.
-    keys = {name: id_keys(name, rows[name]) for name in rank_columns(config)}
+    keys = {name: id_keys(name, rows[name]) for name in rank_columns(config) if name != config.data.request}
     by_id = [np.where(ids == MISSING, random_keys, random_shares(ids, name)) for name, ids in keys.items()]
     return 1j * np.max(by_id, 0)
 

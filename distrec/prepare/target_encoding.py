@@ -11,7 +11,7 @@ from distrec.config.schema import id_columns
 from distrec.features.crosses import MAX_COMBINATIONS, cross_codes, cross_size, most_telling
 from distrec.features.encoder import Encoder, LeftOut
 from distrec.features.labels import LabelStats
-from distrec.features.layout import Layout
+from distrec.features.layout import Field, Layout
 from distrec.features.remap import cross_origins
 from distrec.features.target_encoding import FOLDS, WIDTH, TargetEncoding
 from distrec.features.values import Values, read_values
@@ -20,6 +20,13 @@ from distrec.readers.targets import read_labels, read_times, read_weights
 
 # Encodings with more keys than this are added up in single precision, which halves their memory.
 MAX_DOUBLE_KEYS = 1 << 20
+
+
+def scoring_contexts(encoder: Encoder, sample: dict[str, np.ndarray]) -> dict[str, Field]:
+    """The context features of one value each that rows to score will have."""
+    features, fields = encoder.config.features, encoder.layout.given("context")
+    sampled = (field for field in fields if field.name in sample and field.kind in ("category", "number"))
+    return {field.name: field for field in sampled if not features[field.name].training_only}
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class TargetEncodingPlan:
         k_fold: KFold,
         earlier: Encoder | None,
     ) -> "TargetEncodingPlan":
-        contexts = {field.name: field for field in encoder.layout.given("context") if field.name in sample}
+        contexts = scoring_contexts(encoder, sample)
         before = {}  # The parent run's encodings: their numbers of keys, and their parents.
         if earlier:
             for old in earlier.layout.fields:

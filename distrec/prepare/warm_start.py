@@ -115,7 +115,7 @@ def report_changes(scan: InputScan, sources: Sources, fitted: Fitted) -> dict[st
         return {}
     added, dropped = {}, {}
     for new, old in zip(fitted.encoder.layout.fields, load_layout(parent.model.encoder).fields, strict=True):
-        if not new.parents:
+        if new.is_column:
             origins = fitted.origins[new.index][1:]
             added[new.name] = int((origins <= 0).sum())
             kept = np.count_nonzero(np.bincount(np.abs(origins), minlength=1)[1:])

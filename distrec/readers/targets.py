@@ -1,6 +1,6 @@
 """Labels, weights and times: reading them, and finding the wrong ones before any work is done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,10 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from distrec.config import Config
+from distrec.config.schema import target_columns, time_columns
 from distrec.errors import InputError
+from distrec.features.counters import CounterEncoder
+from distrec.features.decayed_sums import Events
+from distrec.features.keys import MISSING
 from distrec.features.labels import Magnitudes
 from distrec.features.parsing.columns import as_numbers, as_times, naming, scaled_times
 from distrec.features.parsing.times import LATEST
+from distrec.features.values import Values, id_keys
+from distrec.hashing import random_bits, scramble
+from distrec.readers.fingerprints import fingerprint_columns, fingerprints
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -23,6 +30,46 @@ def read_labels(config: Config, rows: pa.Table) -> np.ndarray:
 
 def read_weights(config: Config, rows: pa.Table) -> np.ndarray:
     return _read_numbers(rows, config.data.weight, "A weight is one plain number in each row, such as 0.5.")
+
+
+def read_requests(config: Config, rows: pa.Table) -> np.ndarray:
+    """A hash of each row's request, which is zero where it has none."""
+    if config.data.request not in rows.column_names:
+        return np.zeros(rows.num_rows, np.int64)
+    keys = id_keys(str(config.data.request), rows[config.data.request])
+    return np.where(keys == MISSING, 0, random_bits(keys, "request").view(np.int64))
+
+
+def optional_times(config: Config, rows: pa.Table) -> np.ndarray:
+    """NaN where a row has none."""
+    if config.data.time not in rows.column_names:
+        return np.full(rows.num_rows, np.nan)
+    return np.where(np.isfinite(times := read_times(config, rows)), times, np.nan)
+
+
+def read_events(
+    counters: CounterEncoder, rows: pa.Table, values: Mapping[str, Values], negatives: float = 1
+) -> Events:
+    """Labelled rows as counters see them. `negatives` is the share of unclicked rows that were logged."""
+    config, scale, keys = counters.config, counters.scale, counters.keys(counters.values(values))
+    labels, times = read_labels(config, rows), optional_times(config, rows)
+    weights = read_weights(config, rows) / scale.usual_weight
+    hashes = scramble(fingerprints(config, rows, times) + labels.astype(np.float32).view(np.uint32))
+    hashes += np.bitwise_xor.reduce(keys, axis=1).view(np.uint64)
+    weights = np.where(labels == 0, weights / negatives, weights).astype(np.float32)
+    # Preparing keeps a few bits beside a fingerprint.
+    return Events(
+        keys,
+        times,
+        weights,
+        (labels - scale.mean).astype(np.float32),
+        (scramble(hashes) >> np.uint64(5)).view(np.int64),
+    )
+
+
+def event_columns(counters: CounterEncoder) -> list[str]:
+    config, keys = counters.config, [field.name for field in counters.columns]
+    return keys + fingerprint_columns(config, timed=True) + target_columns(config) + time_columns(config)
 
 
 def read_times(config: Config, rows: pa.Table) -> np.ndarray:

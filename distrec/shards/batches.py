@@ -14,7 +14,7 @@ import numpy as np
 
 from distrec.config.learning import MAX_WORKERS
 from distrec.features.layout import Layout
-from distrec.hashing import seed_of
+from distrec.hashing import random_bits, seed_of
 from distrec.shards.rows import Block, EncodedRows, read_blocks
 
 LANES = MAX_WORKERS
@@ -31,15 +31,20 @@ class BlockSlice:
     stop: int
     lane: int
 
-    def positions(self) -> np.ndarray:
-        return np.random.default_rng(self.shuffle_seed).permutation(self.block.rows)[self.start : self.stop]
+    def of(self, rows: EncodedRows) -> EncodedRows:
+        """From the block's rows. Those of a request lie together, and stay so."""
+        if rows.requests.any():
+            order = np.argsort(random_bits(rows.random_keys, self.shuffle_seed), kind="stable")
+        else:
+            order = np.random.default_rng(self.shuffle_seed).permutation(len(rows))
+        return rows[order[self.start : self.stop]]
 
 
 def read_slices(slices: Sequence[BlockSlice]) -> list[np.ndarray]:
     """The task that reads for a worker: each slice's encoded rows, in the order that they are trained on."""
     blocks = list(dict.fromkeys(block_slice.block for block_slice in slices))
     rows = dict(zip(blocks, read_blocks(blocks), strict=True))
-    return [rows[block_slice.block][block_slice.positions()].matrix for block_slice in slices]
+    return [block_slice.of(rows[block_slice.block]).matrix for block_slice in slices]
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,12 @@ class BatchPlan:
         """Rows in a worker's batch: the largest share, to which the others are padded."""
         shares = map(self._lanes, range(self.worker_count))
         return max(self._position(lanes.stop) - self._position(lanes.start) for lanes in shares)
+
+    @cached_property
+    def lane_starts(self) -> np.ndarray:
+        """Where each of this worker's lanes begins in its batch."""
+        starts = np.array([self._position(lane) for lane in self._lanes(self.rank)]) - self.first_position
+        return starts[starts < self.local_size]
 
     def reads(self, epoch: int, first_step: int = 0) -> list[list[BlockSlice]]:
         """Arguments for `read_slices`, in the order in which their rows are needed."""

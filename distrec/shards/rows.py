@@ -17,8 +17,8 @@ from distrec.hashing import random_bits
 from distrec.readers.parquet import bytes_of_rows, open_row_groups, read_footer, table_of_rows, write_parquet
 from distrec.shards.spills import Spill, write_spill
 
-# After the codes: the label, the weight, the random key, and the two halves of the user's key.
-TAIL = 5
+# After the codes: the request (in two slots), the label, the weight, the random key, and the user (in two).
+TAIL = 7
 _ROWS_IN_CACHE = 1024
 
 
@@ -38,12 +38,14 @@ class EncodedRows:
         weights: np.ndarray,
         random_keys: np.ndarray,
         users: np.ndarray,
+        requests: np.ndarray,
     ) -> Self:
         rows = cls(np.empty((len(codes), codes.shape[1] + TAIL), np.int32))
         for start in range(0, len(codes), _ROWS_IN_CACHE):  # The codes come by column, and are transposed.
             span, batch = slice(start, start + _ROWS_IN_CACHE), rows[start : start + _ROWS_IN_CACHE]
             batch.codes[:], batch.labels[:], batch.weights[:] = codes[span], labels[span], weights[span]
             batch.random_keys[:], batch.users[:] = random_keys[span], users[span]
+            batch.requests[:] = requests[span]
         return rows
 
     @classmethod
@@ -71,6 +73,18 @@ class EncodedRows:
         return self.matrix[:, :-TAIL]
 
     @property
+    def requests(self) -> np.ndarray:
+        """A hash of the row's request, or zero."""
+        return self.matrix[:, -7:-5].view(np.int64)[:, 0]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """Rows of one owner are not independent. It is the user or, failing that, the request or the row."""
+        return np.where(
+            self.users == MISSING, np.where(self.requests, self.requests, self.random_keys), self.users
+        )
+
+    @property
     def labels(self) -> np.ndarray:
         return self.matrix[:, -5].view(np.float32)
 
@@ -80,7 +94,7 @@ class EncodedRows:
 
     @property
     def random_keys(self) -> np.ndarray:
-        """A random number fixed by the row's place in its files."""
+        """A random number fixed by the row's place in its files. The training rows of a request share one."""
         return self.matrix[:, -3].view(np.uint32)
 
     @property
@@ -122,8 +136,7 @@ class ShardPlan:
     def shard_of(self, rows: EncodedRows) -> np.ndarray:
         if not self.by_user:
             return rows.random_keys % np.uint32(self.shards)
-        anyone = np.where(rows.users == MISSING, rows.random_keys, rows.users)
-        return random_bits(anyone, "shard") % np.uint64(self.shards)
+        return random_bits(rows.owners, "shard") % np.uint64(self.shards)
 
 
 def task_rows(rows: int, width: int) -> int:
@@ -158,7 +171,10 @@ def read_blocks(blocks: Sequence[Block]) -> list[EncodedRows]:
     def read(block: Block) -> EncodedRows:
         with open_row_groups(block.path, [block.row_group], None, block.shard_bytes, block.version) as shard:
             table = shard.read_row_group(block.row_group, use_threads=False)
-        return EncodedRows(bytes_of_rows(table).view(np.int32))
+        matrix = bytes_of_rows(table).view(np.int32)
+        return EncodedRows(
+            matrix if block.version else np.insert(matrix, [-5, -5], 0, axis=1)
+        )  # Format 1 has no requests.
 
     if not blocks:
         return []

@@ -103,18 +103,18 @@ class Task(ABC):
         return False
 
     @abstractmethod
-    def evaluate(self, model: Any, scan: InputScan, seen: list[File]) -> MetricsBySlice:
+    def evaluate(self, model: Any, scan: InputScan, seen: list[File], by: str | None) -> MetricsBySlice:
         """Of a trained model, on the scan's test rows. The pairs in `seen` are left out."""
 
-    def evaluate_parent(self, model: Any, prepared: Prepared, progress: Progress) -> MetricsBySlice:
+    def evaluate_parent(
+        self, model: Any, config: Config, prepared: Prepared, progress: Progress
+    ) -> MetricsBySlice:
         """Of the model that a warm start goes on from, on the warm start's own test rows."""
         raise NotImplementedError
 
     @abstractmethod
-    def compare(
-        self, models: Sequence[Any], scan: InputScan, scans: list[InputScan], seen: list[File]
-    ) -> PairedSums:
-        """Of two trained models. `scan` reads the columns of both, and each of `scans` those of one."""
+    def compare(self, models: Sequence[Any], scans: list[InputScan], seen: list[File]) -> PairedSums:
+        """Of two trained models, each with a scan of the same rows."""
 
 
 def rounded(value: float) -> float:

@@ -9,7 +9,7 @@ from distrec import storage
 from distrec.artifacts.paths import PreparedPaths
 from distrec.config import Config
 from distrec.config.inputs import Context
-from distrec.config.schema import id_columns, target_columns
+from distrec.config.schema import id_columns, target_columns, time_columns
 from distrec.errors import InputError
 from distrec.evaluation.significance import paired_test
 from distrec.inference.model import TrainedModel
@@ -19,16 +19,15 @@ from distrec.progress import show_progress
 from distrec.readers.files import require_columns
 from distrec.readers.formats import Dialect
 from distrec.tasks.base import task_of
-from distrec.workflows.evaluate import refuse_exclusions, was_trained_on
-from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.evaluate import refuse_exclusions, scored_parts, was_trained_on
+from distrec.workflows.frames import Paths, Rows, taking_rows
 from distrec.workflows.load import load
-from distrec.workflows.predict import files_to_score, hidden_in
-from distrec.workflows.recommend import Paths, files_with
+from distrec.workflows.predict import files_to_score, files_with, hidden_in, history_files
 
 TOLERANCE = 0.002
 
 
-@taking_rows("data", "exclude")
+@taking_rows("data", "exclude", "history")
 def compare(
     run: storage.PathLike,
     other_run: storage.PathLike,
@@ -38,6 +37,7 @@ def compare(
     *,
     tolerance: float | None = None,
     exclude: Paths = (),
+    history: Paths = (),
     separator: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -60,22 +60,27 @@ def compare(
         names = [name for name in absent if name in model.config.features or name not in contender.features]
         files = files_to_score(model, data, names, dialect)
     files = hidden_in(files, absent)  # Also those that only the other run has.
-    require_columns(files, target_columns(config))
+    require_columns(files, [*target_columns(config), *filter(None, [other.data.request])])
     with show_progress(quiet) as progress, storage.temporary_folder() as folder:
         if _weighing(config) != _weighing(other):
             progress.note("The runs weigh rows differently. Both are judged as the first one's config says.")
         # A config that names both runs' columns, only for reading them.
         context = Context(features=other.features | config.context.features)
-        combined = config.model_copy(update={"context": context})
-        scan = InputScan(combined, {"test": files}, PreparedPaths(folder), map_in_threads, progress)
+        data_section = config.data.model_copy(update={"request": config.data.request or other.data.request})
+        combined = config.model_copy(update={"context": context, "data": data_section})
+        parts = scored_parts(files, history_files(models, history, dialect))
+        scan = InputScan(
+            combined, parts, PreparedPaths(folder), map_in_threads, progress, more_columns=time_columns(other)
+        )
         scans = [_unlearnt_rows(model, scan, f"{folder}/{place}") for place, model in enumerate(models)]
         seen = files_with(config, exclude, id_columns(config), dialect)
-        return paired_test(task_of(config).compare(models, scan, scans, seen), tolerance)
+        return paired_test(task_of(config).compare(models, scans, seen), tolerance)
 
 
 def _unlearnt_rows(model: TrainedModel, scan: InputScan, folder: str) -> InputScan:
     """The scanned rows, with the features of one of the runs."""
-    config = model.config.model_copy(update={"data": scan.config.data})
+    data = scan.config.data.model_copy(update={"time": model.config.data.time})
+    config = model.config.model_copy(update={"data": data})
     scan = replace(scan, config=config, folder=PreparedPaths(folder))
     if was_trained_on(model, scan):
         raise InputError(

@@ -1,7 +1,7 @@
 """Rows in memory, where a path is expected. They are written as Parquet, and then read as any file is."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -19,6 +19,7 @@ from distrec.readers.chunks import BATCH_ROWS
 
 Rows: TypeAlias = Any
 """A path, an Arrow table, a data frame, or a list of dicts."""
+Paths: TypeAlias = Rows | Sequence[Rows]
 _KEYS = {"data": ("train", "valid", "test"), "user": ("table", "vectors"), "item": ("table", "vectors")}
 
 Arguments = ParamSpec("Arguments")

@@ -1,5 +1,6 @@
 """Scoring files into Parquet."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from distrec import storage
 from distrec.config import Config
-from distrec.config.schema import id_columns, input_columns, target_columns
+from distrec.config.schema import id_columns, target_columns
 from distrec.errors import InputError
 from distrec.features.parsing.columns import naming
 from distrec.inference import outputs
@@ -17,11 +18,11 @@ from distrec.inference.inputs import hiding
 from distrec.inference.model import TrainedModel, score_in_threads
 from distrec.inference.outputs import SCORE
 from distrec.progress import Progress, show_progress
-from distrec.readers.chunks import read_file
+from distrec.readers.chunks import read_file, read_files
 from distrec.readers.files import File, find_files, require_columns
 from distrec.readers.formats import Dialect
 from distrec.runtime.start import check_output_outlives_job, start_tasks
-from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.frames import Paths, Rows, taking_rows
 from distrec.workflows.load import load
 
 MAX_FEATURES_NAMED = 5
@@ -33,7 +34,7 @@ Scored = tuple[pa.Table, dict[str, int]]
 """Rows with their scores, and how often each ID or feature was new or missing."""
 
 
-@taking_rows("rows")
+@taking_rows("rows", "history")
 def predict(
     run: storage.PathLike,
     rows: Rows,
@@ -42,13 +43,17 @@ def predict(
     absent: Collection[str] = (),
     quiet: bool = False,
     *,
+    history: Paths = (),
     on_ray: bool = False,
     separator: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     quoted: bool | str | None = None,
 ) -> int:
-    """Write the IDs, the kept columns and `score` for each row, in order. Returns how many there were."""
+    """Write the IDs, the kept columns and `score` for each row, in order. Returns how many there were.
+
+    `history` is the labelled rows since training. Each scored row sees those from before its time.
+    """
     model, target = load(run), storage.absolute(output)
     config = model.config
     passed = list(dict.fromkeys([*id_columns(config), *keep]))
@@ -58,7 +63,10 @@ def predict(
     files = _files_with_inputs(model, rows, absent, dialect)
     require_columns(files, passed)
     check_output_outlives_job(target)
-    outputs.check_replaceable(target, [file.path for file in files])
+    recent = history_files([model], history, dialect)
+    outputs.check_replaceable(target, [file.path for file in files + recent])
+    if recent:
+        model.take_history(read_files(config, recent, model.history_columns()))
     schema = outputs.passed_schema(files, passed, config).append(pa.field(SCORE, pa.float64()))
     with (
         show_progress(quiet) as progress,
@@ -90,6 +98,24 @@ def files_to_score(
     for name in set(absent).intersection(target_columns(model.config)):
         raise InputError(f"{name!r} cannot be absent, because the rows are weighted by it.")
     return hidden_in(_files_with_inputs(model, path, absent, dialect), absent)
+
+
+def files_with(
+    config: Config, paths: Paths, columns: list[str], dialect: Dialect | None = None
+) -> list[File]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = find_files(map(storage.absolute, listed), dialect or config.data)
+    require_columns(files, columns)
+    return files
+
+
+def history_files(models: Sequence[TrainedModel], paths: Paths, dialect: Dialect) -> list[File]:
+    """There are none if no model has a use for them."""
+    if not (listed := files_with(models[0].config, paths, [], dialect)):
+        return []
+    columns = [name for model in models for name in model.history_columns(required=True)]
+    require_columns(listed, columns)
+    return [file for file in listed if columns and (sum(file.row_groups) or not file.parquet)]
 
 
 def hidden_in(files: list[File], names: Collection[str]) -> list[File]:
@@ -138,7 +164,7 @@ def _score(
     model: TrainedModel, schema: pa.Schema, absent: Collection[str], slices: list[FileSlice]
 ) -> Iterator[Scored]:
     passed = schema.names[:-1]
-    columns = [name for name in input_columns(model.config) if name not in absent] + passed
+    columns = [name for name in model.scoring_columns if name not in absent] + passed
     batches = (
         (file, rows) for file, groups in slices for rows in read_file(file, columns, model.config, groups)
     )

@@ -1,14 +1,12 @@
 """Each user's top items as Parquet, or the vectors from which an index can find them."""
 
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from distrec import storage
-from distrec.config import Config
-from distrec.config.schema import id_columns, needed_columns
+from distrec.config.schema import id_columns, input_columns, needed_columns
 from distrec.errors import InputError
 from distrec.features.parsing.columns import naming, plain_values
 from distrec.inference import outputs
@@ -18,13 +16,12 @@ from distrec.inference.recommender import RANK, Recommender, Request, require_bo
 from distrec.prepare.pretrained import VECTOR_COLUMN
 from distrec.progress import Progress, show_progress
 from distrec.readers.chunks import read_files
-from distrec.readers.files import File, find_files, require_columns
+from distrec.readers.files import File
 from distrec.readers.formats import Dialect
 from distrec.runtime.start import check_output_outlives_job, start_tasks
-from distrec.workflows.frames import Rows, taking_rows
+from distrec.workflows.frames import Paths, taking_rows
 from distrec.workflows.load import load
-
-Paths = Rows | Sequence[Rows]
+from distrec.workflows.predict import files_with
 
 ROWS_PER_BATCH = 1 << 16
 
@@ -64,6 +61,9 @@ def recommend(
     excluded = read_files(config, files["exclude"], id_columns(config))
     recent = read_files(config, files["history"], needed_columns(config, "train"))
     candidates = _entity_rows(model, "item", files["item"], ids[1]) if files["item"] else None
+    model = model.after(
+        read_files(config, files["history"], input_columns(config) + needed_columns(config, "train"))
+    )
     recommender = Recommender(model, Request.of(config, k, excluded, recent, candidates))
     tally = Counter[str]()
     batches = _tallied(model, recommender.batches(_entity_rows(model, "user", files["user"], ids[0])), tally)
@@ -96,15 +96,6 @@ def export_vectors(run: storage.PathLike, output: storage.PathLike) -> None:
         table = ids.append_column(VECTOR_COLUMN, vectors)
         batches = (table.slice(at, ROWS_PER_BATCH) for at in range(0, len(ids), ROWS_PER_BATCH))
         outputs.write_output(target, table.schema, batches)
-
-
-def files_with(
-    config: Config, paths: Paths, columns: list[str], dialect: Dialect | None = None
-) -> list[File]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = find_files(map(storage.absolute, listed), dialect or config.data)
-    require_columns(files, columns)
-    return files
 
 
 def _id_field(model: TrainedModel, side: str, files: list[File]) -> pa.Field:

@@ -93,7 +93,9 @@ def run_training(given: Config, overwrite: bool, quiet: bool, search: Search | N
                     if (parent := (final := choice.job.prepared).parent) and PARENT_TEST in final.parts:
                         model = load(parent.path)
                         parent.check_unchanged()
-                        metrics["warm_start"]["earlier_test"] = task.evaluate_parent(model, final, progress)
+                        metrics["warm_start"]["earlier_test"] = task.evaluate_parent(
+                            model, config, final, progress
+                        )
                     for entry in metrics["train"]["history"] if search else ():  # Trials draw no curves.
                         monitor.curves(entry["epoch"], curve_points(entry))
                     metrics["speed"] = {"prepare_s": prepare_seconds, **metrics["speed"]}

@@ -45,7 +45,10 @@ def _search(given: Config, base: Job, sources: Sources, progress: Progress) -> C
         raise InputError("A sweep needs rows to learn from, and the warm start has learnt all of these.")
     if not base.prepared.rows("valid"):
         raise InputError("A sweep is judged on validation rows, and there are none.")
-    store, objective = TrialStore(base.config, base.folder, base.lease), task_of(given).report_view.objective
+    store, objective = (
+        TrialStore(base.config, base.folder, base.lease),
+        "request_auc" if given.data.request else task_of(given).report_view.objective,
+    )
     job_of = partial(_job_of, given, base, sources)
     began, earlier = time.perf_counter(), sum(trial.seconds for trial in store.trials)
 

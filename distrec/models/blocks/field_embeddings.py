@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from distrec.embeddings.tables import INITIAL_DEVIATION, TableSpec
+from distrec.features.counters import NUMBERS
 from distrec.features.layout import UNKNOWN, Field
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.pooling import sum_pool
@@ -58,12 +59,26 @@ class VectorField(nn.Module):
     def __init__(self, field: Field, dim: int) -> None:
         super().__init__()
         self.field, self.dim = field, dim
-        self.projection = nn.Parameter(torch.randn(field.width - 1, dim + 1) * INITIAL_DEVIATION)
+        length = NUMBERS if field.kind == "counter" else field.width - 1
+        self.projection = nn.Parameter(torch.randn(length, dim + 1) * INITIAL_DEVIATION)
 
     def forward(self, batch: Batch) -> FieldEmbedding:
-        numbers = batch.codes[:, self.field.slots][:, 1:].view(torch.float32)
-        numbers, projection = _explained(numbers, self.field, batch).contiguous(), self.projection
+        if self.field.kind == "counter":
+            numbers = counter_numbers([self.field], batch)
+        else:
+            numbers = batch.codes[:, self.field.slots][:, 1:].view(torch.float32)
+            numbers = _explained(numbers, self.field, batch).contiguous()
+        projection = self.projection
         return FieldEmbedding(numbers @ projection[:, : self.dim], lambda: numbers @ projection[:, self.dim])
+
+
+def counter_numbers(fields: list[Field], batch: Batch) -> torch.Tensor:
+    """Of some counters that lie side by side: [B, counters * NUMBERS]."""
+    slots = batch.codes[:, fields[0].start : fields[-1].slots.stop].unflatten(1, (len(fields), -1))
+    numbers = slots[:, :, 1:].contiguous().view(torch.float16).float()
+    if batch.presence is not None:
+        numbers = numbers * batch.presence[:, fields[0].index : fields[-1].index + 1, None]
+    return numbers.flatten(1)
 
 
 def _explained(values: torch.Tensor, field: Field, batch: Batch) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby, tee
 from typing import Any
 
@@ -12,16 +13,18 @@ from distrec.artifacts.paths import StatePaths
 from distrec.distributed import Workers
 from distrec.models.base import save_weights
 from distrec.parallel import Item, MapFn, map_in_threads
+from distrec.prepare.counting import AGED_VIEWS
+from distrec.prepare.encode import aged_parts
 from distrec.progress import Progress
 from distrec.shards.batches import read_slices
 from distrec.shards.rows import EncodedRows
 from distrec.tasks.pointwise.diagnostics import row_diagnostics
-from distrec.tasks.pointwise.evaluate import evaluate_shards
+from distrec.tasks.pointwise.evaluate import Evaluator
 from distrec.tasks.pointwise.step import TrainStep
 from distrec.training.checkpoints import Job, State
 from distrec.training.loop import Loop, MetricsBySlice, StepResult
 
-# An epoch is validated by its mean loss in these, so that the model kept is good with and without gaps.
+# An epoch is validated by its mean in these and in `live`, so the model kept is good with and without gaps.
 STOPPING_SCENARIOS = ("as_is", "cold_missing")
 LOSS_METRIC = {"click": "logloss", "rating": "rmse"}
 NumberedBatch = tuple[int, tuple[list[np.ndarray], int]]
@@ -31,6 +34,7 @@ class GradientLoop(Loop):
     def __init__(self, job: Job, workers: Workers, map_fn: MapFn, progress: Progress) -> None:
         super().__init__(job, workers, map_fn, progress)
         self.learner = TrainStep(job.config, job.prepared, workers)
+        self._evaluator = Evaluator(self.learner.scorer, self.learner.layout, job.config, workers, progress)
 
     def state(self) -> State:
         return self.learner.state()
@@ -76,8 +80,10 @@ class GradientLoop(Loop):
     def validate(self) -> tuple[float | None, MetricsBySlice]:
         with self.learner.optimiser.using(self.learner.optimiser.average):
             report = self.evaluate("valid", STOPPING_SCENARIOS)
-        losses = [metrics[LOSS_METRIC[self.job.config.task]] for metrics in report.values()]
-        return None if None in losses else sum(filter(None, losses)) / len(losses), report
+        within_requests = report["as_is"].get("request_auc") is not None
+        name, sign = ("request_auc", -1) if within_requests else (LOSS_METRIC[self.job.config.task], 1)
+        losses = [metrics[name] for metrics in report.values()]
+        return None if None in losses else sign * sum(filter(None, losses)) / len(losses), report
 
     def export(self, folder: StatePaths) -> dict[str, Any]:
         self.learner.optimiser.values.copy_(self.learner.optimiser.average)
@@ -87,10 +93,27 @@ class GradientLoop(Loop):
         return {}
 
     def diagnostics(self) -> dict[str, Any]:
-        return row_diagnostics(self.job, self.learner.scorer, self.learner.sampler, self.workers)
+        return (
+            row_diagnostics(self.job, self.learner.scorer, self.learner.sampler, self.workers)
+            | self._by_age()
+        )
+
+    def _by_age(self) -> dict[str, Any]:
+        """The metrics of one sample of held-out rows, as their history grows older."""
+        parts, ages = (
+            self.job.prepared.parts,
+            [max(age, self.job.config.counters.delay) for age in AGED_VIEWS.values()],
+        )
+        for part in ("valid", "test"):
+            if parts.keys() >= (aged := aged_parts(part)).keys():
+                quiet = replace(self._evaluator, progress=Progress())
+                metrics = [quiet.of_shards(parts[name], ["as_is"])["as_is"] for name in aged]
+                return {
+                    "history": [
+                        {"age": age} | found for age, found in zip([*ages, None], metrics, strict=True)
+                    ]
+                }
+        return {}
 
     def evaluate(self, part: str, only: tuple[str, ...] = ()) -> MetricsBySlice:
-        shards, task = self.job.prepared.parts[part], self.job.config.task
-        self.progress.stage(f"Scoring {part} rows", len(shards))
-        scorer, layout = self.learner.scorer, self.learner.layout
-        return evaluate_shards(scorer, layout, task, shards, self.workers, self.progress, only)
+        return self._evaluator.of_part(self.job.prepared.parts, part, f"Scoring {part} rows", only)

@@ -4,7 +4,11 @@ from dataclasses import replace
 
 from distrec import storage
 from distrec.artifacts.encoder import load_encoder, save_encoder
+from distrec.artifacts.paths import IN_BUNDLE
 from distrec.config import with_settings
+from distrec.features.counters import CounterEncoder
+from distrec.features.encoder import Encoder
+from distrec.prepare.counting import Answers, count_rows
 from distrec.prepare.encode import Written, write_shards
 from distrec.prepare.entities import ParentInteractions
 from distrec.prepare.fit import Fitted, fit_on_rows, keep_parent_encoder
@@ -42,14 +46,17 @@ def prepare_rows(scan: InputScan, sources: Sources, side_tables: SideTables, sid
 
     before = load_encoder(config, parent.model.encoder, {}) if parent and sources.learns else None
     handover = scan.folder.handover if sources.learns else None
-    written = write_shards(scan, fitted.encoder, fitted.fold_sums, handover, before)
+    answers = _count(scan, sources, fitted.encoder)
+    written = write_shards(scan, fitted.encoder, fitted.fold_sums, handover, before, answers)
     written.labels.check_learnable(config)
     prepared, origins = _store_rows(scan, sources, fitted, written, interactions), fitted.origins
     for side in sources.vectors:
         count = sum(len(codes) for codes, _ in read_pretrained(prepared.folder.pretrained(side)))
         scan.progress.note(f"{count:,} {side} IDs have pre-trained vectors.")
     flattering = scan.split.lowest_ranks if sources.tail_learnt else ()
-    parts = {part: blocks for part, blocks in written.parts.items() if part not in flattering}
+    parts = {
+        part: blocks for part, blocks in written.parts.items() if part.partition("-")[0] not in flattering
+    }
     prepared = replace(prepared, parts=parts, parent=parent, changes=report_changes(scan, sources, fitted))
     del fitted, written, before, inherited  # The refit needs as much memory again.
     if config.train.refit and sources.learns and scan.split.lowest_ranks:
@@ -75,7 +82,9 @@ def _prepare_refit(
     progress = OneStage(scan.progress, PREPARING_REFIT)
     scan = InputScan(config, sources.parts, prepared.folder.refit, scan.map_fn, progress, scan.cpus)
     fitted = fit_on_rows(scan, side_tables, sources.parent)
-    written = write_shards(scan, fitted.encoder, fitted.fold_sums)
+    written = write_shards(
+        scan, fitted.encoder, fitted.fold_sums, answers=_count(scan, sources, fitted.encoder)
+    )
     if not written.labels.weight:
         storage.remove(scan.folder)
         return None
@@ -84,6 +93,14 @@ def _prepare_refit(
         storage.remove(folder)
     refit.finish(fitted.origins)
     return refit
+
+
+def _count(scan: InputScan, sources: Sources, encoder: Encoder) -> Answers | None:
+    if not (counters := CounterEncoder.of(encoder)):
+        return None
+    if (parent := sources.parent) and not sources.learns:
+        storage.Checksums.load(parent.model).copy(IN_BUNDLE.counters, scan.folder.counters)
+    return count_rows(scan, counters, parent.model.counters if parent else None, sources.learns)
 
 
 def _store_rows(

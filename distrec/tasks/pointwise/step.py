@@ -1,5 +1,6 @@
 """One training step: collating its inputs on the host, then the loss and the update on the device."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -49,13 +50,30 @@ class Collator:
     batch_weight: float
     few_shapes: bool
     """Whether to pad what differs in length from batch to batch."""
+    lane_starts: np.ndarray | None
+    """Given if the loss compares the rows of a request: where this worker's lanes begin in its batch."""
 
     def arrays(self, rows: EncodedRows, step: int) -> list[np.ndarray]:
-        """The codes after sampling, the labels, the weights, and then what `wanted_rows` gives."""
+        """The codes after sampling, the labels, the weights, the lists, and then what `wanted_rows` gives."""
         codes = self.imputer(rows.codes)
-        hidden = self.sampler.hidden(step, self.first_position + np.arange(len(rows)))
+        positions = lists = np.arange(len(rows), dtype=np.int32)
+        if (
+            self.lane_starts is not None
+        ):  # A list is a run of one request's rows, named by its first position.
+            begins = (np.diff(rows.requests, prepend=0) != 0) | (rows.requests == 0)
+            begins[self.lane_starts] = True
+            lists = np.maximum.accumulate(positions * begins)
+        hidden = self.sampler.hidden(
+            step, self.first_position + (lists if os.environ.get("ML", "1") == "1" else positions)
+        )
         wanted = wanted_rows(self.specs, codes, self.few_shapes)
-        return [self.layout.hide(codes, hidden), rows.labels, rows.weights / self.batch_weight, *wanted]
+        return [
+            self.layout.hide(codes, hidden),
+            rows.labels,
+            rows.weights / self.batch_weight,
+            lists,
+            *wanted,
+        ]
 
 
 def click_loss(
@@ -64,6 +82,19 @@ def click_loss(
     """Log loss for each head, from outputs [heads, B] and weights that sum to about one over all workers."""
     logits = outputs + scale.centre
     return F.binary_cross_entropy_with_logits(logits, labels.expand_as(logits), reduction="none") @ weights
+
+
+def listwise_loss(logits: Tensor, labels: Tensor, weights: Tensor, lists: Tensor) -> Tensor:
+    """The cross entropy of each click against the others' probabilities in its list.
+
+    True probabilities minimise this as they do the log loss, so the model stays calibrated (Bai et al.,
+    "Regression Compatible Listwise Objectives for Calibrated Ranking with Binary Relevance").
+    """
+    logs = F.logsigmoid(logits)
+    totals = torch.zeros_like(logs).index_add(0, lists, logs.exp() * weights)
+    return (totals.index_select(0, lists).clamp(min=1e-30).log() - logs - weights.clamp(min=1e-30).log()) @ (
+        labels * weights
+    )
 
 
 def rating_loss(
@@ -151,6 +182,7 @@ class TrainStep:
         self._importance = partial(importance, self.scorer, self.layout, self._probe(), workers)
 
         self._loss = LOSSES[config.task]
+        self._listwise = train.listwise if config.data.request and config.task == "click" else 0
         self._head_weights = torch.tensor(self.model.head_weights, device=device)
         self._noise = Noise(train.seed, self.plan.first_position, device)
         lap = (self.plan.rows + prepared.size.earlier_rows) / rows_per_step
@@ -161,7 +193,16 @@ class TrainStep:
         # Sharded tables wait for the host, and a user's model may do in Python what a replay would leave out.
         replay = on_gpu and workers.count == 1 and config.model.name in MODELS
         specs, first = self.tables.specs, self.plan.first_position
-        self._collator = Collator(self.layout, specs, self.imputer, self.sampler, first, weight, replay)
+        self._collator = Collator(
+            self.layout,
+            specs,
+            self.imputer,
+            self.sampler,
+            first,
+            weight,
+            replay,
+            self.plan.lane_starts if self._listwise else None,
+        )
         self.device: Device = Gpu(self._learn, device, replay) if on_gpu else Cpu(self._learn)
 
     def enter_stage(self, stage: int) -> None:
@@ -180,7 +221,7 @@ class TrainStep:
         return self.device.run(inputs)
 
     def _learn(self, inputs: list[Tensor]) -> Tensor:
-        (rate, share, random_key), codes, labels, weights, *wanted = inputs
+        (rate, share, random_key), codes, labels, weights, lists, *wanted = inputs
         fetched = fetch_wanted(self.tables, wanted)
         for table in fetched.values():
             table.rows.requires_grad_()
@@ -188,7 +229,11 @@ class TrainStep:
         with torch.autocast(codes.device.type, torch.bfloat16, self.in_bfloat16, cache_enabled=False):
             outputs = self.model.heads(Batch(codes, fetched, self._noise))
         losses = self._loss(outputs.float(), labels, weights, self.scorer.scale, self._workers)
-        losses.backward(self._head_weights)
+        total = losses @ self._head_weights
+        if self._listwise:
+            logits = outputs[0].float() + self.scorer.scale.centre
+            total = total + self._listwise * listwise_loss(logits, labels, weights, lists)
+        total.backward()
 
         self.tables.update(self._penalty.gradients(fetched))
         self.optimiser.update(rate, share)

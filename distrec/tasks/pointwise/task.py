@@ -23,7 +23,7 @@ from distrec.report.run import RunView
 from distrec.shards.batches import LANES
 from distrec.shards.prepared import Prepared, Size
 from distrec.tasks.base import STEPS_PER_EPOCH, SearchSpace, Task, rounded
-from distrec.tasks.pointwise.evaluate import compare_rows, evaluate_rows, evaluate_shards
+from distrec.tasks.pointwise.evaluate import compare_rows, evaluate_rows, evaluator_of
 from distrec.tasks.pointwise.loop import GradientLoop
 from distrec.tasks.pointwise.prepare import prepare_rows
 from distrec.tasks.pointwise.trained import PointwiseModel
@@ -58,7 +58,9 @@ class PointwiseTask(Task):
         return model_class(config.model.name)
 
     def model_defaults(self, config: Config) -> dict[str, Any]:
-        return self.model_class(config).defaults
+        model = self.model_class(config)
+        counts = model.counts_by_default or "counters" in config.model_fields_set
+        return ({} if counts else {"counters.keys": []}) | model.defaults
 
     def with_data_defaults(self, config: Config, size: Size, on_gpus: bool) -> Config:
         rows = size.rows + size.earlier_rows
@@ -112,20 +114,21 @@ class PointwiseTask(Task):
         GradientLoop(refit, workers, map_fn, progress).fit()
         return refit.prepared.rows("train")
 
-    def evaluate(self, model: PointwiseModel, scan: InputScan, seen: list[File]) -> MetricsBySlice:
-        return evaluate_rows(model, scan)
+    def evaluate(
+        self, model: PointwiseModel, scan: InputScan, seen: list[File], by: str | None
+    ) -> MetricsBySlice:
+        return evaluate_rows(model, scan, by)
 
     def evaluate_parent(
-        self, model: PointwiseModel, prepared: Prepared, progress: Progress
+        self, model: PointwiseModel, config: Config, prepared: Prepared, progress: Progress
     ) -> MetricsBySlice:
-        shards, layout, task = prepared.parts[PARENT_TEST], model.encoder.layout, model.config.task
-        progress.stage("Scoring with the earlier model", len(shards))
-        return evaluate_shards(model.scorer, layout, task, shards, Workers(), progress, SCENARIOS)
+        evaluator = evaluator_of(model, config, progress)
+        return evaluator.of_part(prepared.parts, PARENT_TEST, "Scoring with the earlier model", SCENARIOS)
 
     def compare(
-        self, models: Sequence[PointwiseModel], scan: InputScan, scans: list[InputScan], seen: list[File]
+        self, models: Sequence[PointwiseModel], scans: list[InputScan], seen: list[File]
     ) -> PairedSums:
-        return compare_rows(models, scan)
+        return compare_rows(models, scans)
 
 
 TASKS = {"click": PointwiseTask(RunView), "rating": PointwiseTask(RatingView)}

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from distrec.config import Config
 from distrec.config.schema import id_columns
 from distrec.distributed import Workers
+from distrec.errors import InputError
 from distrec.evaluation.metrics import Metrics
 from distrec.evaluation.ranking import (
     RANKING_METRICS,
@@ -79,7 +80,11 @@ def ranking_batches(
             yield numbers, RankingBatch(vectors, new, *matrices)
 
 
-def evaluate_pairs(model: FactorisedModel, scan: InputScan, seen: list[File]) -> dict[str, Metrics]:
+def evaluate_pairs(
+    model: FactorisedModel, scan: InputScan, seen: list[File], by: str | None
+) -> dict[str, Metrics]:
+    if by:
+        raise InputError("--by slices rows, and a ranking model's metrics are of users.")
     recommender = Recommender(model, _without(model.config, seen))
     interactions, known = build_interactions(scan, {}, {}, weighted=True), model.catalogues
     users = interactions.catalogue("user").rows

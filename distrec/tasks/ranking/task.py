@@ -178,7 +178,7 @@ class RankingTask(Task):
         return refit.prepared.rows("train") - job.prepared.rows("train")
 
     def compare(
-        self, models: Sequence[FactorisedModel], scan: InputScan, scans: list[InputScan], seen: list[File]
+        self, models: Sequence[FactorisedModel], scans: list[InputScan], seen: list[File]
     ) -> PairedSums:
         return compare_rankings(models, scans, seen)
 
