@@ -11,8 +11,8 @@ import numba
 import numpy as np
 
 from distrec.config import Sampling
-from distrec.features.layout import Layout
-from distrec.hashing import GOLDEN, random_bits, scramble
+from distrec.features.layout import UNKNOWN, Layout
+from distrec.hashing import GOLDEN, random_bits, random_shares, scramble
 
 # Weights are rounded to this many levels, so that the last bits of a sum over workers change no mask.
 _LEVELS = 1 << 14
@@ -83,6 +83,15 @@ class Sampler:
         for purpose, masks in self._masks.items():
             masks.draw(random_bits(positions, purpose, self._seed, step), hidden)
         return hidden
+
+    def make_ids_new(self, codes: np.ndarray, step: int, positions: np.ndarray) -> None:
+        """Hide IDs but not their counters, as for an item that has appeared since training."""
+        ratios = self._settings.new_user_ratio, self._settings.new_item_ratio
+        for field, ratio in zip(self._layout.ids, ratios, strict=False):
+            if ratio:
+                codes[random_shares(positions, "new", field.side, self._seed, step) < ratio, field.start] = (
+                    UNKNOWN
+                )
 
     def schedule(self) -> dict[str, Any]:
         """The adaptive stages so far: each one's ratio and, by field, the share of its values hidden."""

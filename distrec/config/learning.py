@@ -54,6 +54,11 @@ class Sampling(Section):
     """The share of values hidden: the paper's beta, or beta' at the end of the adaptive schedule."""
     cold_ratio: float = Field(default=0.2, ge=0, lt=1)
     """The share of user and item IDs hidden: the paper's alpha. For ranking, their interactions are."""
+    new_user_ratio: Annotated[float, Key.POINTWISE_ONLY] = Field(default=0, ge=0, lt=1)
+    """The share of user IDs hidden without their counters. With counters, the default is the share of new
+    users in the validation rows, times 1.25 and up to 0.9."""
+    new_item_ratio: Annotated[float, Key.POINTWISE_ONLY] = Field(default=0, ge=0, lt=1)
+    """The same for items."""
     impute: Annotated[_Imputation, Key.POINTWISE_ONLY] = "unknown"
     """What stands in for a missing value. Anything but `unknown` needs `strategy: none`."""
 
@@ -85,7 +90,7 @@ class Train(Section):
     """The step size of row-wise Adagrad, which trains the large tables."""
     l2: float = Field(default=0, ge=0)
     """The weight of the squared parameters in the loss: the paper's tau."""
-    listwise: Annotated[float, Key.POINTWISE_ONLY | Key.INHERITED] = Field(default=1, ge=0)
+    listwise: Annotated[float, Key.POINTWISE_ONLY | Key.INHERITED] = Field(default=1.5, ge=0)
     """With `data.request`, the weight of a click model's loss within each request, beside its log loss."""
     patience: int = Field(default=3, ge=1)
     """Training stops after this many epochs without a better validation loss."""

@@ -53,6 +53,10 @@ class CounterScale:
     deviation: float
     clicks: bool
     usual_weight: float
+    context: str
+    """The feature that says what label to expect of a row, such as its position; or empty."""
+    context_values: np.ndarray
+    context_means: np.ndarray
     size: int = 2
 
 
@@ -67,6 +71,7 @@ class CounterEncoder:
         self._calendar = [field for field in layout.fields if field.kind == "calendar"]
         indexes = list(dict.fromkeys(index for field in self.fields for index in field.parents))
         self.columns = [layout.fields[index] for index in indexes]
+        self.event_features = [*(field.name for field in self.columns), *filter(None, [self.scale.context])]
         self._places = [list(map(indexes.index, field.parents)) for field in self.fields]
         leads = dict.fromkeys(field.parents[:1] for field in self.fields)
         self.groups = [
@@ -79,9 +84,14 @@ class CounterEncoder:
         return cls(encoder) if any(field.kind == "counter" for field in encoder.layout.fields) else None
 
     def read(self, rows: pa.Table) -> dict[str, Values]:
-        return read_values(
-            self.config, self._encoder.side_tables, rows, [field.name for field in self.columns]
-        )
+        return read_values(self.config, self._encoder.side_tables, rows, self.event_features)
+
+    def expected_labels(self, values: Mapping[str, Values]) -> np.ndarray | float:
+        """Counters sum what labels exceed these by, so that a good place does not pass for a good item."""
+        if not (scale := self.scale).context:
+            return scale.mean
+        keys = key_values(self._encoder, self._encoder.layout.named(scale.context), values[scale.context])
+        return np.append(scale.context_means, scale.mean)[KeyIndex(scale.context_values).find(keys)]
 
     def values(self, values: Mapping[str, Values]) -> np.ndarray:
         """[rows, columns], as int64 keys, from what the encoder has read."""

@@ -14,8 +14,8 @@ from distrec.features.keys import KeyIndex, read_only
 
 HALF_LIVES = np.array([600.0, 7200.0, 86_400.0, np.inf])
 NO_KEY = -1
-# The columns of sums: by half-life the rows' weight, and its product with their centred labels. Then the
-# seconds since the key's first row, its last one, and its last one with a label above the mean.
+# The columns of sums: by half-life the rows' weight, and its product with their surpluses. Then the
+# seconds since the key's first row, its last one, and its last one with a surplus above zero.
 LIVES = len(HALF_LIVES)
 FIRST, LAST, LAST_GOOD = range(2 * LIVES, 2 * LIVES + 3)
 _NOTHING = np.array([0.0] * 2 * LIVES + [-np.inf, np.inf, np.inf])
@@ -36,7 +36,7 @@ class Events:
     times: np.ndarray
     weights: np.ndarray
     surpluses: np.ndarray
-    """Each label less the mean."""
+    """Each label less the one expected of its row."""
     fingerprints: np.ndarray
     """Rows that share one are copies, and count once."""
 

@@ -1,7 +1,6 @@
 """distrec's default model: CC-CC's CF and content vectors, added rather than weighed, meeting the context."""
 
 import math
-import os
 from itertools import combinations, pairwise, starmap
 from typing import Any, ClassVar
 
@@ -9,16 +8,16 @@ import torch
 from torch import nn
 
 from distrec.config import ModelSettings
-from distrec.features.counters import NUMBERS
 from distrec.features.layout import Layout
 from distrec.models.base import Model
 from distrec.models.blocks.batch import Batch
-from distrec.models.blocks.field_embeddings import LargeField, counter_numbers
+from distrec.models.blocks.field_embeddings import CounterNumbers, LargeField
 from distrec.models.blocks.fields import Fields
 from distrec.models.blocks.lrp import product
 
 # The products start with a say in the output, so that they learn from the first step of a single epoch.
 FIRST_PRODUCT_WEIGHT = 0.1
+COUNTER_WIDTH = 64
 
 
 class CCCCPlus(Model):
@@ -45,10 +44,11 @@ class CCCCPlus(Model):
         widths = [(len(sides) + math.comb(len(sides), 2)) * dim, *settings.hidden, 1]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.shortcut = nn.Parameter((torch.arange(widths[0]) >= len(sides) * dim) * FIRST_PRODUCT_WEIGHT)
-        self.counters = [field for field in layout.fields if field.kind == "counter"]
+        counters = [field for field in layout.fields if field.kind == "counter"]
+        self.counters = CounterNumbers(counters) if counters else None
         if self.counters:  # What one count means depends on the others, so they share a network.
-            inputs, width = len(self.counters) * NUMBERS, int(os.environ.get("CW", 64))
-            self.counted = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, widths[1] + 1))
+            first = nn.Linear(self.counters.width, COUNTER_WIDTH)
+            self.counted = nn.Sequential(first, nn.ReLU(), nn.Linear(COUNTER_WIDTH, 1 + widths[1]))
         self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)
 
     def forward(self, batch: Batch) -> torch.Tensor:
@@ -58,7 +58,7 @@ class CCCCPlus(Model):
         sides = [(user + user_cf, item + item_cf)]
         if self.training and len(self.head_weights) > 1:  # CC-CC's CF-only and content-only scores.
             sides += [(user_cf, item_cf), (user, item)]
-        counted = self.counted(counter_numbers(self.counters, batch)) if self.counters else None
+        counted = self.counted(self.counters(batch)) if self.counters else None
         heads = torch.stack([self._meet(counted, *pair, *context) for pair in sides])
         return heads + self.crosses(batch).linear if self.crosses.fields else heads
 

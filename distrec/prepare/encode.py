@@ -51,6 +51,8 @@ class Written:
     """For each large field, how many training rows use each row of its table."""
     unknown_shares: dict[str, float]
     """By field, in the held-out rows."""
+    new_shares: dict[str, float]
+    """With counters: by side, the share of the validation rows whose ID is new."""
 
 
 def write_shards(
@@ -93,7 +95,7 @@ def write_shards(
         plans[PARENT_TEST] = ShardPlan.plan(rows["test"], parent.layout.width + TAIL, by_user=True)
     spills: dict[str, list[Spill]] = defaultdict(list)
     occurrences = {field.index: np.zeros(field.size) for field in layout.fields if field.large}
-    labels, unknown = LabelStats(), Counter[str]()
+    labels, unknown, new = LabelStats(), Counter[str](), Counter[str]()
     files = scan.files.get("train", [])
     logged = [name for name in scan.config.features if any(file.has(name) for file in files)]
     task = _Encoding(
@@ -102,6 +104,7 @@ def write_shards(
     for encoded in scan.run("Encoding", task, [chunk for chunk in scan.chunks if chunk[0] != HISTORY]):
         labels += encoded.labels
         unknown.update(encoded.unknown)
+        new.update(encoded.new)
         for part, spill in encoded.spills:
             spills[part].append(spill)
         for index, counts in encoded.occurrences.items():
@@ -114,7 +117,10 @@ def write_shards(
     for (part, _), blocks in zip(shards, scan.run("Shuffling", shuffle, shards), strict=True):
         parts[part] += blocks
     scored = sum(block.rows for part in held_out for block in parts.get(part, []))
-    return Written(parts, labels, occurrences, {name: count / scored for name, count in unknown.items()})
+    validated = sum(block.rows for block in parts.get("valid", []))
+    unknown_shares = {name: count / scored for name, count in unknown.items()}
+    new_shares = {side: new[side] / (validated or 1) for side in scan.config.entities if answers}
+    return Written(parts, labels, occurrences, unknown_shares, new_shares)
 
 
 @dataclass
@@ -127,6 +133,7 @@ class _Encoded:
     occurrences: dict[int, KeyedSums] = field(default_factory=dict)
     """By a large field's index: how many training rows use each row of its table."""
     unknown: Counter[str] = field(default_factory=Counter)
+    new: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -251,6 +258,9 @@ class _Encoding:
         if part != "train":
             counts = np.count_nonzero(rows.codes == UNKNOWN, axis=0)
             result.unknown.update({field.name: int(counts[field.start]) for field in layout.fields})
+            result.new.update(
+                {field.side: int(counts[field.start]) for field in layout.logged_ids if part == "valid"}
+            )
             return
         result.labels += LabelStats.of(rows.labels, rows.weights)
         for large in layout.fields:

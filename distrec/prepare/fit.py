@@ -73,15 +73,15 @@ def fit_on_rows(scan: InputScan, side_tables: dict[str, SideTable], parent: Pare
     if config.crosses == "auto" and not parent:
         names = [field.name for field in encoder.layout.features("cross")]
         scan.progress.note(f"Crosses chosen: {', '.join(names) or 'none'}.")
-    if config.model.track_records and id_columns(config):
+    encoder = with_counters(encoder, sample, before)
+    if (counters := CounterEncoder.of(encoder)) and not parent:
+        names = [field.name.removeprefix("counter of ") for field in counters.fields]
+        scan.progress.note(f"Counters: {', '.join(names)}.")
+    if config.model.track_records and id_columns(config) and not counters:  # Counters say the same, and more.
         k_fold = KFold.of(config, sample.times)
         plan = TargetEncodingPlan.of(encoder, rows, sample.values, sample.labels, k_fold, before)
         tallies = scan.run("Tallying labels", partial(_tally_chunk, plan, scan.split), scan.learnt_chunks)
         encoder, fold_sums = plan.merge_tallies(encoder, tallies, before)
-    encoder = with_counters(encoder, sample, before)
-    if not parent and (counters := CounterEncoder.of(encoder)):
-        names = [field.name.removeprefix("counter of ") for field in counters.fields]
-        scan.progress.note(f"Counters: {', '.join(names)}.")
     by_index = {str(encoder.layout.named(name).index): usage[name] for name in usage}
     fitted = Fitted(encoder, fold_sums, shares, by_index, means=means, carried_means=carried_means)
     return _following(fitted, before, old_counts) if before else fitted

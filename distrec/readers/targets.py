@@ -62,14 +62,19 @@ def read_events(
         keys,
         times,
         weights,
-        (labels - scale.mean).astype(np.float32),
+        (labels - counters.expected_labels(values)).astype(np.float32),
         (scramble(hashes) >> np.uint64(5)).view(np.int64),
     )
 
 
 def event_columns(counters: CounterEncoder) -> list[str]:
-    config, keys = counters.config, [field.name for field in counters.columns]
-    return keys + fingerprint_columns(config, timed=True) + target_columns(config) + time_columns(config)
+    config = counters.config
+    return (
+        counters.event_features
+        + fingerprint_columns(config, timed=True)
+        + target_columns(config)
+        + time_columns(config)
+    )
 
 
 def read_times(config: Config, rows: pa.Table) -> np.ndarray:

@@ -29,6 +29,8 @@ class Size:
     """Those that the runs before this one trained on."""
     table_rows: int = 0
     """Of all fields together. Format 1 did not count them, and its defaults do without."""
+    new_shares: dict[str, float] = field(default_factory=dict)
+    """With counters: by side, the share of the validation rows whose ID is new."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Prepared:
     parent: ParentRun | None = None
     changes: dict[str, Any] = field(default_factory=dict)
     """What a warm start changes."""
+    new_shares: dict[str, float] = field(default_factory=dict)
     refit: "Prepared | None" = None
     """What training goes on with, once the metrics have been measured."""
 
@@ -76,7 +79,7 @@ class Prepared:
         size = Size(self.rows("train"), trained["user"], trained["item"], crowding["user"], crowding["item"])
         earlier_rows = self.parent.chain.rows if self.parent else 0
         table_rows = sum(field.size for field in self.layout.fields)
-        return replace(size, earlier_rows=earlier_rows, table_rows=table_rows)
+        return replace(size, earlier_rows=earlier_rows, table_rows=table_rows, new_shares=self.new_shares)
 
     def occurrences(self) -> dict[str, np.ndarray]:
         """For each large field, how many training rows have used each row of its table, over all runs."""
@@ -95,7 +98,12 @@ class Prepared:
             part: [(block.path.removeprefix(self.folder), *astuple(block)[1:]) for block in blocks]
             for part, blocks in self.parts.items()
         }
-        manifest = {"labels": asdict(self.labels), "changes": self.changes, "parts": parts}
+        manifest = {
+            "labels": asdict(self.labels),
+            "changes": self.changes,
+            "new_shares": self.new_shares,
+            "parts": parts,
+        }
         storage.write_json(self.folder.manifest, manifest)
 
 
@@ -113,4 +121,6 @@ def open_prepared(folder: PreparedPaths, interactions: InteractionData | None = 
     parent = ParentRun.open(changes["from"]) if (changes := manifest["changes"]) else None
     layout, refit = load_layout(folder.encoder), open_prepared(folder.refit, interactions)
     labels = LabelStats(**manifest["labels"])
-    return Prepared(folder, layout, parts, labels, interactions, parent, changes, refit)
+    return Prepared(
+        folder, layout, parts, labels, interactions, parent, changes, manifest.get("new_shares", {}), refit
+    )

@@ -59,12 +59,13 @@ class VectorField(nn.Module):
     def __init__(self, field: Field, dim: int) -> None:
         super().__init__()
         self.field, self.dim = field, dim
-        length = NUMBERS if field.kind == "counter" else field.width - 1
+        self.counter = CounterNumbers([field]) if field.kind == "counter" else None
+        length = NUMBERS if self.counter else field.width - 1
         self.projection = nn.Parameter(torch.randn(length, dim + 1) * INITIAL_DEVIATION)
 
     def forward(self, batch: Batch) -> FieldEmbedding:
-        if self.field.kind == "counter":
-            numbers = counter_numbers([self.field], batch)
+        if self.counter:
+            numbers = self.counter(batch)
         else:
             numbers = batch.codes[:, self.field.slots][:, 1:].view(torch.float32)
             numbers = _explained(numbers, self.field, batch).contiguous()
@@ -72,13 +73,42 @@ class VectorField(nn.Module):
         return FieldEmbedding(numbers @ projection[:, : self.dim], lambda: numbers @ projection[:, self.dim])
 
 
-def counter_numbers(fields: list[Field], batch: Batch) -> torch.Tensor:
-    """Of some counters that lie side by side: [B, counters * NUMBERS]."""
-    slots = batch.codes[:, fields[0].start : fields[-1].slots.stop].unflatten(1, (len(fields), -1))
-    numbers = slots[:, :, 1:].contiguous().view(torch.float16).float()
-    if batch.presence is not None:
-        numbers = numbers * batch.presence[:, fields[0].index : fields[-1].index + 1, None]
-    return numbers.flatten(1)
+class CounterNumbers(nn.Module):
+    """The numbers of counters that lie side by side, standardised: [B, counters * NUMBERS]."""
+
+    means: torch.Tensor
+    factors: torch.Tensor
+
+    def __init__(self, fields: list[Field]) -> None:
+        super().__init__()
+        self.fields, self.width = fields, len(fields) * NUMBERS
+        self.register_buffer("means", torch.zeros(len(fields), NUMBERS))
+        self.register_buffer("factors", torch.ones(len(fields), NUMBERS))
+
+    def fit(self, codes: torch.Tensor) -> None:
+        """On a sample of the training rows. The first number says whether a counter is known, and stays."""
+        numbers = self._stored(codes)
+        known = numbers[:, :, :1]
+        count = known.sum(0).clamp(min=1)
+        means = numbers.sum(0) / count
+        deviations = (((numbers - means) * known).square().sum(0) / count).sqrt()
+        self.means[:, 1:], self.factors[:, 1:] = (
+            means[:, 1:],
+            1 / (deviations[:, 1:] + 0.05),
+        )
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        numbers = self._stored(batch.codes)
+        numbers = torch.addcmul(numbers, numbers[:, :, :1], self.means, value=-1).mul_(self.factors)
+        if batch.presence is not None:
+            numbers = numbers * batch.presence[:, self.fields[0].index : self.fields[-1].index + 1, None]
+        return numbers.flatten(1)
+
+    def _stored(self, codes: torch.Tensor) -> torch.Tensor:
+        slots = codes[:, self.fields[0].start : self.fields[-1].slots.stop].unflatten(
+            1, (len(self.fields), -1)
+        )
+        return slots[:, :, 1:].contiguous().view(torch.float16).float()
 
 
 def _explained(values: torch.Tensor, field: Field, batch: Batch) -> torch.Tensor:

@@ -110,7 +110,14 @@ def _store_rows(
     if fitted.fold_sums:  # The largest arrays of all, and no longer needed.
         fitted.fold_sums.sums.clear()
     encoder = fitted.encoder
-    prepared = Prepared(scan.folder, encoder.layout, written.parts, written.labels, interactions)
+    prepared = Prepared(
+        scan.folder,
+        encoder.layout,
+        written.parts,
+        written.labels,
+        interactions,
+        new_shares=written.new_shares,
+    )
     save_warm_start_data(scan, sources, fitted, written)
     for side, files in sources.vectors.items():
         write_pretrained(encoder, side, files, prepared.folder)

@@ -1,6 +1,5 @@
 """One training step: collating its inputs on the host, then the loss and the update on the device."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from distrec.embeddings.tables import RowWiseAdagrad, TableSpec, initialise, sta
 from distrec.features.layout import Layout
 from distrec.models import MODELS, build_model
 from distrec.models.blocks.batch import Batch, Fetched, Noise, fetch_wanted, to_device, wanted_rows
+from distrec.models.blocks.field_embeddings import CounterNumbers
 from distrec.prepare.pretrained import read_pretrained
 from distrec.sampling import RAMP_STAGES, Sampler, stage_at
 from distrec.shards.batches import BatchPlan
@@ -56,19 +56,20 @@ class Collator:
     def arrays(self, rows: EncodedRows, step: int) -> list[np.ndarray]:
         """The codes after sampling, the labels, the weights, the lists, and then what `wanted_rows` gives."""
         codes = self.imputer(rows.codes)
-        positions = lists = np.arange(len(rows), dtype=np.int32)
+        lists = np.arange(len(rows), dtype=np.int32)
         if (
             self.lane_starts is not None
         ):  # A list is a run of one request's rows, named by its first position.
             begins = (np.diff(rows.requests, prepend=0) != 0) | (rows.requests == 0)
             begins[self.lane_starts] = True
-            lists = np.maximum.accumulate(positions * begins)
-        hidden = self.sampler.hidden(
-            step, self.first_position + (lists if os.environ.get("ML", "1") == "1" else positions)
-        )
+            lists = np.maximum.accumulate(lists * begins)
+        positions = self.first_position + lists  # A list's rows lose the same fields, and so stay comparable.
+        hidden = self.sampler.hidden(step, positions)
         wanted = wanted_rows(self.specs, codes, self.few_shapes)
+        shown = self.layout.hide(codes, hidden)
+        self.sampler.make_ids_new(shown, step, positions)
         return [
-            self.layout.hide(codes, hidden),
+            shown,
             rows.labels,
             rows.weights / self.batch_weight,
             lists,
@@ -174,6 +175,10 @@ class TrainStep:
             self._remembered = min(self._steps_before, runs * self.epochs * self.plan.steps)
             scale = rows_per_step if train.epochs else parent.chain.rows_per_step
             WarmStart(config, prepared, parent).fill(self.model, self.optimiser, self.tables, scale)
+        elif counters := [module for module in self.model.modules() if isinstance(module, CounterNumbers)]:
+            sample = to_device(first_rows(blocks, MAX_PROBE_ROWS).codes, device)
+            for module in counters:
+                module.fit(sample)
         self.imputer = Imputer.fit(config, prepared)
         transform = OutputTransform.of(config, prepared.first_labels)
         self.scorer = Scorer(self.model, self.tables, transform, device, self.imputer)

@@ -62,7 +62,7 @@ class PointwiseModel(TrainedModel):
     def history_columns(self, required: bool = False) -> list[str]:
         if not self._counters:
             return []
-        optional = {*self.encoder.stored_columns, self.config.data.weight, self.config.data.request}
+        optional = {*self.stored_columns, self.config.data.weight, self.config.data.request}
         return [name for name in event_columns(self._counters.encoder) if not (required and name in optional)]
 
     def take_history(self, batches: Iterable[pa.Table]) -> None:
