@@ -22,6 +22,15 @@ def feed(rows, first_day, days, seed=0):
     )
 
 
+def request_feed(requests, first_day, days, seed=0):
+    """Five rows to a request, of which the first places are clicked more."""
+    rows = feed(5 * requests, first_day, days, seed)
+    rows["request"], rows["position"] = int(first_day * 1e6) + rows.index // 5, rows.index % 5
+    rows[["user", "time"]] = rows.groupby("request")[["user", "time"]].transform("first")
+    rows["click"] *= np.random.default_rng(seed).random(len(rows)) < 1 - rows["position"] / 6
+    return rows
+
+
 def feed_config(folder, rows, name="run", timed=True):
     rows.to_parquet(folder / f"{name}.parquet", index=False)
     return {
@@ -34,3 +43,16 @@ def feed_config(folder, rows, name="run", timed=True):
         "item": {"id": "item", "features": {"price": "number"}},
         "output": str(folder / name),
     }
+
+
+def plain_sums(events, time):
+    """What `decayed_sums` should give for one key's rows, straight from the definition."""
+    ages = time - events.times
+    decayed = [events.weights * 0.5 ** (ages / life) for life in (600, 7200, DAY, np.inf)]
+    return [
+        *(weights.sum() for weights in decayed),
+        *((weights * events.surpluses).sum() for weights in decayed),
+        ages.max(initial=-np.inf),
+        ages.min(initial=np.inf),
+        ages[events.surpluses > 0].min(initial=np.inf),
+    ]

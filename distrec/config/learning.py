@@ -30,7 +30,8 @@ class ModelSettings(Section):
     gamma: Annotated[float, Key.POINTWISE_ONLY] = Field(default=0.3, ge=0)
     """The weight of the CF-only and content-only losses."""
     track_records: Annotated[bool, Key.POINTWISE_ONLY | Key.FIXED_IN_WARM_START | Key.SHAPES_DATA] = False
-    """Target encoding: each user's and item's mean label and row count, from the other training folds."""
+    """Target encoding: each user's and item's mean label and row count, from the other training folds.
+    Counters take its place where a model has them."""
     confidence: Annotated[float, Key.RANKING_ONLY] = Field(default=2, gt=0, le=10_000)
     """How much more an average pair counts than an unseen one: the paper's alpha."""
     half_life: Annotated[float, Key.RANKING_ONLY] = Field(default=0, ge=0)

@@ -20,7 +20,8 @@ from distrec.features.lists import count_codes
 from distrec.features.values import Values, id_keys
 from distrec.hashing import random_shares
 from distrec.prepare.breakdown import Breakdown
-from distrec.prepare.counting import AGED_VIEWS, AS_IS, LIVE, PARENT, TRAINING, Answers, is_aged
+from distrec.prepare.counters.counting import Answers
+from distrec.prepare.counters.entries import AGED_VIEWS, AS_IS, LIVE, PARENT, TRAINING, is_aged
 from distrec.prepare.scan import InputScan, PartChunk
 from distrec.prepare.split import HISTORY, LEARNT_SOURCES, Split
 from distrec.prepare.target_encoding import FoldSums, KeyedSums

@@ -20,7 +20,7 @@ from distrec.features.lists import Fillers, first_members
 from distrec.features.remap import Usage, cross_origins, field_origins, grown_vocabulary
 from distrec.features.values import SideTable, read_values
 from distrec.hashing import random_bits, random_shares
-from distrec.prepare.counter_keys import with_counters
+from distrec.prepare.counters.keys import with_counters
 from distrec.prepare.scan import SAMPLE_ROWS, InputScan, PartChunk, RowSample
 from distrec.prepare.split import LEARNT_SOURCES, Split
 from distrec.prepare.target_encoding import FoldSums, FoldTally, KFold, TargetEncodingPlan

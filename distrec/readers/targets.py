@@ -54,17 +54,12 @@ def read_events(
     config, scale, keys = counters.config, counters.scale, counters.keys(counters.values(values))
     labels, times = read_labels(config, rows), optional_times(config, rows)
     weights = read_weights(config, rows) / scale.usual_weight
-    hashes = scramble(fingerprints(config, rows, times) + labels.astype(np.float32).view(np.uint32))
+    surpluses = (labels - counters.expected_labels(values)).astype(np.float32)
+    hashes = scramble(fingerprints(config, rows, times) + surpluses.view(np.uint32))
     hashes += np.bitwise_xor.reduce(keys, axis=1).view(np.uint64)
     weights = np.where(labels == 0, weights / negatives, weights).astype(np.float32)
     # Preparing keeps a few bits beside a fingerprint.
-    return Events(
-        keys,
-        times,
-        weights,
-        (labels - counters.expected_labels(values)).astype(np.float32),
-        (scramble(hashes) >> np.uint64(5)).view(np.int64),
-    )
+    return Events(keys, times, weights, surpluses, (scramble(hashes) >> np.uint64(5)).view(np.int64))
 
 
 def event_columns(counters: CounterEncoder) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from distrec.evaluation.scenarios import SCENARIOS
 from distrec.report.charts import LineChart, PageSection, Point, Row, Table
-from distrec.report.run import METRIC_NAMES, PART_NAMES, RunView, shown
+from distrec.report.run import METRIC_NAMES, PART_NAMES, RunView, duration, shown
 
 CURVE_NAMES = {
     "as_is": "IDs as they are",
@@ -35,6 +35,27 @@ def missing_values(run: RunView) -> PageSection | None:
     method += " So trust the slope more than the level, which can differ from that of the whole part."
     table = Table("The same, in figures", ["Missing", *map(names.__getitem__, curves)], rows)
     return PageSection("missing", "When values go missing", lead, [chart, table], method)
+
+
+def history_age(run: RunView) -> PageSection | None:
+    if not (by_age := run.insights.get("history")):
+        return None
+    keys, chance = [run.metric, *run.within_requests, run.plotted[1]], 0.5 * (run.metric == "auc")
+    rows = [
+        Row(
+            "None since training" if metrics["age"] is None else duration(metrics["age"]),
+            [shown(metrics[key]) for key in keys],
+            None if metrics[run.metric] is None else metrics[run.metric] - chance,
+        )
+        for metrics in by_age
+    ]
+    bar = f"{run.metric_name} above chance" if chance else run.metric_name
+    table = Table(
+        "By the age of the newest row", ["History", bar, *map(METRIC_NAMES.__getitem__, keys)], rows, True
+    )
+    lead = "What the model gains from hearing of rows soon. Its counters see only rows of at least this age."
+    method = f"Every line scores the same rows, {run.sample(by_age[0]['rows'])}."
+    return PageSection("history", "When history grows old", lead, [table], method)
 
 
 def calibration(run: RunView) -> PageSection | None:

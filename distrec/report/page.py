@@ -11,6 +11,7 @@ from distrec.report.features import fields_by_cost
 from distrec.report.run import PART_NAMES, RunView, counted, shown
 
 _SECTIONS = (
+    accuracy.history_age,
     accuracy.missing_values,
     accuracy.new_and_known,
     features.costs,
@@ -65,7 +66,9 @@ def _findings(run: RunView) -> list[Finding]:
         words = "This run has no validation or test rows, so nothing here says how good the model is."
         return [Finding("Accuracy", "Not measured", words)]
     cold = [_cold_start(run, side) for side in run.id_sides]
-    return list(filter(None, [_accuracy(run), *cold, _missing(run), _costliest(run), _calibration(run)]))
+    return list(
+        filter(None, [_accuracy(run), _live(run), *cold, _missing(run), _costliest(run), _calibration(run)])
+    )
 
 
 def _accuracy(run: RunView) -> Finding:
@@ -73,6 +76,15 @@ def _accuracy(run: RunView) -> Finding:
     words = f"{run.metric_name} on all {metrics[run.unit]:,} {PART_NAMES[run.part or '']} {run.unit}"
     ending = ", which leave it undefined." if metrics[run.metric] is None else ", as they are."
     return Finding("Accuracy", shown(metrics[run.metric]), words + ending)
+
+
+def _live(run: RunView) -> Finding | None:
+    if not (live := run.slices.get("live")):
+        return None
+    words = f"{run.metric_name} on the same rows, if each is counted after {run.config.counters.delay:g} s."
+    for key in run.within_requests:
+        words += f" Within requests it is {shown(live[key])}, against {shown(run.slices['as_is'][key])}."
+    return Finding("With live counters", shown(live[run.metric]), words)
 
 
 def _cold_start(run: RunView, side: str) -> Finding | None:

@@ -8,6 +8,9 @@ from distrec.config import Config
 METRIC_NAMES = {
     "auc": "AUC",
     "gauc": "GAUC",
+    "request_auc": "Request AUC",
+    "ndcg@10": "NDCG@10",
+    "mrr": "MRR",
     "logloss": "Log loss",
     "ne": "NE",
     "rmse": "RMSE",
@@ -29,7 +32,7 @@ class RunView:
     plotted: ClassVar = ("auc", "logloss")
     """The metric that the page leads with, and the one beside it."""
     objective: ClassVar = "logloss"
-    """The metric that a sweep goes by."""
+    """The metric that a sweep goes by, unless the log has requests."""
     better: ClassVar = "higher"
     loss_name: ClassVar = "log loss"
     """What a feature's cost is a share of."""
@@ -67,6 +70,11 @@ class RunView:
     def metric(self) -> str:
         """The key of the metric that the page leads with."""
         return self.plotted[0]
+
+    @property
+    def within_requests(self) -> list[str]:
+        """The key of the metric to show beside the others, if the log has requests."""
+        return ["request_auc"] if self.config.data.request else []
 
     @property
     def metric_name(self) -> str:

@@ -8,6 +8,7 @@ from distrec.report.run import METRIC_NAMES, RunView, counted, duration, shown
 
 _CURVES = {
     "as_is": "Validation",
+    "live": "With live counters",
     "cold_missing": "With {:.0%} cold, {:.0%} missing".format(*SCENARIOS["cold_missing"]),
 }
 _CURVES_WITHOUT_IDS = _CURVES | {"cold_missing": f"With {SCENARIOS['cold_missing'][1]:.0%} missing"}
@@ -33,12 +34,14 @@ def curves(run: RunView) -> PageSection | None:
         mean = "" if history[0]["loss"] is None else f" Its mean training loss was {history[0]['loss']:.4f}."
         return PageSection("curves", "Learning curves", f"One epoch makes no curve.{mean}")
     charts, loss = [], [(entry["epoch"], entry["loss"]) for entry in history]
-    for key in run.plotted:
+    for key in (*run.within_requests, *run.plotted):
         series: dict[str, list[Point]] = {
             label: [(entry["epoch"], entry.get("valid", {}).get(name, {}).get(key)) for entry in history]
             for name, label in (_CURVES if run.id_sides else _CURVES_WITHOUT_IDS).items()
+            if name in history[0].get("valid", {})
         }
-        series |= {"Training": loss} if key in ("logloss", "rmse") else {}
+        if key in ("logloss", "rmse") and len(series) < 3:  # A chart has three kinds of line.
+            series["Training"] = loss
         charts.append(LineChart(METRIC_NAMES[key], "Epoch", METRIC_NAMES[key], series, kept=kept))
     if not any(charts):
         charts = [LineChart("Training loss", "Epoch", "Loss", {"Training": loss}, kept=kept)]

@@ -3,6 +3,7 @@
 import pyarrow.parquet as pq
 import pytest
 import torch
+from feeds import feed_config, request_feed
 from logs import OTHER_KINDS, epoch_batches, learner_after, prepared_for, take_step, write_log
 
 import distrec
@@ -51,6 +52,18 @@ def test_replayed_steps_equal_launched_ones_and_neither_waits_for_the_gpu(log, m
         finally:
             torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(*losses, atol=0.01, rtol=0)
+
+
+def test_counters_and_requests_train_on_a_gpu_as_on_a_cpu(tmp_path):
+    config = feed_config(tmp_path, request_feed(4000, 0, 6))
+    overrides = ("data.request=request", "train.epochs=2")
+    figures = [
+        distrec.train(config, *overrides, f"train.device={device}", overwrite=True, quiet=True)["test"][
+            "live"
+        ]
+        for device in ("cpu", "cuda")
+    ]
+    assert figures[1] == pytest.approx(figures[0], abs=0.03)
 
 
 def test_a_run_on_a_cpu_goes_on_on_a_gpu(log, tmp_path):

@@ -34,7 +34,7 @@ from distrec.features.keys import MISSING
 from distrec.features.layout import UNKNOWN, Layout, NewField
 from distrec.parallel import map_in_threads, usable_cores
 from distrec.prepare.breakdown import Breakdown
-from distrec.prepare.counting import count_rows
+from distrec.prepare.counters.passes import count_rows
 from distrec.prepare.encode import live_part, write_shards
 from distrec.prepare.scan import InputScan
 from distrec.progress import Progress

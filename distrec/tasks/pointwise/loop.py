@@ -13,7 +13,7 @@ from distrec.artifacts.paths import StatePaths
 from distrec.distributed import Workers
 from distrec.models.base import save_weights
 from distrec.parallel import Item, MapFn, map_in_threads
-from distrec.prepare.counting import AGED_VIEWS
+from distrec.prepare.counters.entries import AGED_VIEWS
 from distrec.prepare.encode import aged_parts
 from distrec.progress import Progress
 from distrec.shards.batches import read_slices

@@ -8,7 +8,8 @@ from distrec.artifacts.paths import IN_BUNDLE
 from distrec.config import with_settings
 from distrec.features.counters import CounterEncoder
 from distrec.features.encoder import Encoder
-from distrec.prepare.counting import Answers, count_rows
+from distrec.prepare.counters.counting import Answers
+from distrec.prepare.counters.passes import count_rows
 from distrec.prepare.encode import Written, write_shards
 from distrec.prepare.entities import ParentInteractions
 from distrec.prepare.fit import Fitted, fit_on_rows, keep_parent_encoder

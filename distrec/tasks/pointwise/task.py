@@ -36,7 +36,7 @@ SMALLEST_BATCH, LARGEST_BATCH = 128, 4096
 # A GPU needs large batches, and they cost no accuracy while an epoch has this many: see docs/scaling.md.
 STEPS_ON_GPUS, LARGEST_BATCH_ON_GPUS = 640, 1 << 18
 NEW_ID_FACTOR, MAX_NEW_IDS = 1.25, 0.9
-COUNTERS_PRIOR = 3  # Counters say much of what the tables would learn, so L2 is this much stronger.
+COUNTERS_PRIOR = 3  # Counters say much of what tables learn from clicks, so L2 is this much stronger.
 ROWS_TO_TRAIN_ON, MAX_EPOCHS, MAX_UNCHECKED_EPOCHS = 20_000_000, 40, 8
 
 
@@ -72,12 +72,12 @@ class PointwiseTask(Task):
         epochs = min(math.ceil(ROWS_TO_TRAIN_ON / rows), MAX_EPOCHS)
         if config.data.valid == "none" and size.table_rows:
             epochs = min(epochs, _unchecked_epochs(rows, size.table_rows))
+        prior = model_class(config.model.name).prior
+        prior *= COUNTERS_PRIOR if size.new_shares and config.rules.binary_labels else 1
         from_rows = {
             "train.batch_size": batch_size,
             "train.epochs": epochs,
-            "train.l2": rounded(
-                model_class(config.model.name).prior * (COUNTERS_PRIOR if size.new_shares else 1) / rows
-            ),
+            "train.l2": rounded(prior / rows),
         }
         for side, share in size.new_shares.items():  # By the time that a model serves, more are new.
             from_rows[f"sampling.new_{side}_ratio"] = round(min(NEW_ID_FACTOR * share, MAX_NEW_IDS), 2)
