@@ -32,6 +32,10 @@ class Shape:
     item: Side
     strings: bool = False
     side_tables: bool = False
+    days: int = 0
+    """How long the log lasts, if it has times."""
+    busiest_item: float = 0
+    """The share of the rows that is given to one item."""
 
 
 # As many rows, users and items as the CC-CC paper's ZhiHu set.
@@ -45,6 +49,9 @@ SHAPES = {
     "zhihu-shaped": ZHIHU,
     "tenfold": replace(ZHIHU, rows=10 * ZHIHU.rows),
     "hundredfold": replace(ZHIHU, rows=100 * ZHIHU.rows),
+    "timed": replace(ZHIHU, rows=10 * ZHIHU.rows, days=14),
+    "timed-twice": replace(ZHIHU, rows=20 * ZHIHU.rows, days=28),
+    "timed-one-item": replace(ZHIHU, rows=10 * ZHIHU.rows, days=14, busiest_item=0.5),
     "strings-in-tables": replace(ZHIHU, strings=True, side_tables=True),
     "long-lists": Shape(
         400_000,
@@ -54,7 +61,7 @@ SHAPES = {
     "200-fields": Shape(400_000, *[Side(20_000, [2, 5, 12, 40, 300] * 20)] * 2),
     "millions-of-ids": Shape(3_000_000, Side(8_000_000, [2, 12, 60]), Side(1_000_000, [12, 500, 100_000])),
 }
-USUAL_SHAPES = [name for name in SHAPES if name != "hundredfold"]
+USUAL_SHAPES = [name for name in SHAPES if not name.startswith(("hundredfold", "timed"))]
 
 
 def skewed(random: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -97,8 +104,13 @@ def write_shape(name: str, sets: Path) -> Path:
             pq.write_table(table, config[side].setdefault("table", str(folder / f"{side}s.parquet")))
         sides.append((table.select([0]) if shape.side_tables else table, traits))
 
-    def rows(count: int) -> pa.Table:
+    if shape.days:
+        config["data"]["time"] = "time"
+
+    def rows(count: int, first: int = 0) -> pa.Table:
         who = [skewed(random, len(traits), count) for _, traits in sides]
+        if shape.busiest_item:
+            who[1][random.random(count) < shape.busiest_item] = 0
         user, item = (traits[own] for (_, traits), own in zip(sides, who, strict=True))
         logit = user[:, 0] + item[:, 0] + (user[:, 1:] * item[:, 1:]).sum(1) - 1.2
         columns = {
@@ -106,16 +118,16 @@ def write_shape(name: str, sets: Path) -> Path:
             for (table, _), own in zip(sides, who, strict=True)
             for key in table.column_names
         }
+        if shape.days:
+            columns["time"] = 1_800_000_000 + (first + np.arange(count)) * shape.days * 86_400 // shape.rows
         return pa.table(columns | {"click": (random.logistic(size=count) < logit).astype(np.int8)})
 
-    for part, tenths in {"train": 8, "valid": 1, "test": 1}.items():
-        path, count = (
-            config["data"].setdefault(part, str(folder / f"{part}.parquet")),
-            shape.rows * tenths // 10,
-        )
+    for part, (before, tenths) in {"train": (0, 8), "valid": (8, 1), "test": (9, 1)}.items():
+        path = config["data"].setdefault(part, str(folder / f"{part}.parquet"))
+        first, count = shape.rows * before // 10, shape.rows * tenths // 10
         with pq.ParquetWriter(path, rows(1).schema) as writer:
             for start in range(0, count, ROWS_PER_GROUP):
-                writer.write_table(rows(min(ROWS_PER_GROUP, count - start)))
+                writer.write_table(rows(min(ROWS_PER_GROUP, count - start), first + start))
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     return folder / "config.yaml"
 

@@ -54,7 +54,7 @@ def history_age(run: RunView) -> PageSection | None:
         "By the age of the newest row", ["History", bar, *map(METRIC_NAMES.__getitem__, keys)], rows, True
     )
     lead = "What the model gains from hearing of rows soon. Its counters see only rows of at least this age."
-    method = f"Every line scores the same rows, {run.sample(by_age[0]['rows'])}."
+    method = f"Every line scores the same rows, a sample of {by_age[0]['rows']:,} held-out rows."
     return PageSection("history", "When history grows old", lead, [table], method)
 
 

@@ -19,7 +19,7 @@ from distrec.models import MODELS
 from distrec.parallel import map_in_threads
 from distrec.progress import Progress
 from distrec.tasks.pipeline import fit
-from distrec.tasks.pointwise.evaluate import evaluate_shards
+from distrec.tasks.pointwise.evaluate import Evaluator
 from distrec.tasks.ranking.loop import AlternatingLoop
 from distrec.tasks.ranking.models import RANKERS
 from distrec.training.checkpoints import Job, latest_position
@@ -81,8 +81,10 @@ def outcome(config, prepared, workers):
         ],
         "held": [part.rows.untyped_storage().nbytes() for part in learner.tables.local_shards()],
         "figures": {
-            part: evaluate_shards(learner.scorer, prepared.layout, config.task, shards, workers, Progress())
-            for part, shards in prepared.parts.items()
+            part: Evaluator(learner.scorer, prepared.layout, config, workers, Progress()).of_part(
+                prepared.parts, part, ""
+            )
+            for part in prepared.parts
             if part != "train"
         },
     }

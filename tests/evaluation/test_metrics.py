@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from logs import prepared_for, records_of, write_log
 from sklearn import metrics as reference
 
-from distrec.evaluation.metrics import ClickMetrics, RatingMetrics
+from distrec.evaluation.metrics import ClickMetrics, Labelled, RatingMetrics
 from distrec.evaluation.scenarios import scenario_codes
 from distrec.features.keys import MISSING
 from distrec.features.layout import UNKNOWN
@@ -14,9 +14,8 @@ from distrec.features.layout import UNKNOWN
 def figures(kind, scores, labels, weights=None, users=None):
     counted, ones = kind(), np.ones(len(scores))
     scores, labels = np.array(scores, float), np.array(labels, float)
-    counted.add(
-        scores, labels, ones if weights is None else weights, ones.astype(int) if users is None else users
-    )
+    weights, users = ones if weights is None else weights, ones.astype(int) if users is None else users
+    counted.add(scores, Labelled(labels, weights, users, np.zeros_like(users)))
     return counted.compute()
 
 

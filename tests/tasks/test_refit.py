@@ -9,8 +9,10 @@ from logs import OTHER_KINDS, make_rows, settings_for
 from sklearn.metrics import log_loss
 
 import distrec
+from distrec.artifacts.counters import CounterFiles
 from distrec.artifacts.paths import RunPaths
 from distrec.artifacts.warm_start import RunChain
+from distrec.features.decayed_sums import LIVES
 from distrec.models import MODELS
 from distrec.tasks.ranking.models import RANKERS
 from distrec.training.loop import Loop
@@ -88,17 +90,24 @@ def test_a_ranking_refit_starts_from_the_measured_model(tmp_path, monkeypatch):
     assert np.array_equal(*first_layers)
 
 
-def test_a_chain_learns_each_row_once(tmp_path):
+@pytest.mark.parametrize("keys", ["auto", "[]"])
+def test_a_chain_learns_each_row_once(tmp_path, keys):
     """The first run leaves its tail in the handover, as all runs of format 1 did."""
     earlier = ()
     for day, refit in enumerate(("false", "true", "true")):
         config = feed_config(tmp_path, feed(1000, day, 1), f"day{day}")
-        metrics = distrec.train(config, *earlier, f"train.refit={refit}", "train.epochs=1", quiet=True)
+        metrics = distrec.train(
+            config, *earlier, f"train.refit={refit}", "train.epochs=1", f"counters.keys={keys}", quiet=True
+        )
         earlier = (f"train.warm_start={config['output']}",)
         assert metrics["train"]["rows"] == (800, 1000, 800)[day]
     chain = RunChain.load(RunPaths(config["output"]).handover)
-    totals = distrec.load(config["output"]).encoder.transforms["record of user"].totals
-    assert (chain.runs, chain.rows, round(totals[:, 0].sum())) == (3, 3000, 3000)
+    model = distrec.load(config["output"])
+    if keys == "auto":  # The last key is that of all rows.
+        counted = CounterFiles.open(model.counter_files).table().parts[-1]["sums"][-1, LIVES - 1]
+    else:
+        counted = model.encoder.transforms["record of user"].totals[:, 0].sum()
+    assert (chain.runs, chain.rows, round(counted)) == (3, 3000, 3000)
 
 
 class Crash(BaseException):
@@ -150,7 +159,9 @@ def test_newest_rows_whose_clicks_are_missing_are_not_learnt(tmp_path, capsys, l
     config = feed_config(tmp_path, rows.assign(click=rows.click * (rows.index < 4000 - lost)))
     assert "refit" not in distrec.train(config, "train.epochs=1")
     assert "train.accept_drift=true" in capsys.readouterr().err
-    assert distrec.load(tmp_path / "run").predict(rows).mean() == pytest.approx(rows.click.mean(), rel=0.1)
+    distrec.train(feed_config(tmp_path, rows, "whole"), "train.epochs=1", "train.refit=false", quiet=True)
+    scores, wanted = (distrec.load(tmp_path / name).predict(rows) for name in ("run", "whole"))
+    assert scores == pytest.approx(wanted)
     following = feed_config(tmp_path, feed(1000, 2, 1), "next")
     assert distrec.train(following, f"train.warm_start={tmp_path}/run", quiet=True)["train"]["rows"] == 800
     accepted = distrec.train(config, "train.epochs=1", "train.accept_drift=true", overwrite=True, quiet=True)

@@ -14,6 +14,7 @@ from tastes import choices, pairs_of, user_id, write_tastes
 import distrec
 from distrec import storage
 from distrec.cli import main
+from distrec.config import load_config
 from distrec.evaluation import metrics
 from distrec.evaluation.significance import groups_of, paired_test
 from distrec.features.layout import UNKNOWN
@@ -188,10 +189,15 @@ def simulated(task, random, errors=(0.5, 0.5)):
     truth = random.normal(size=150)[users] + random.normal(size=len(users))
     noise = random.logistic(size=len(users))
     labels = (noise < truth).astype(float) if task == "click" else truth + noise
-    runs = [GroupedRows(task), GroupedRows(task)]
+    config = load_config(
+        {"task": task, "data": {"train": "log", "label": "y"}, "user": {"id": "u"}, "output": "run"}
+    )
+    runs = [GroupedRows(config), GroupedRows(config)]
     for sums, error in zip(runs, errors, strict=True):
         scores = truth + random.normal(0, error, 150)[users]
-        sums.add(scores, labels, np.ones(len(users)), groups_of(users, users))
+        sums.add(
+            scores, metrics.Labelled(labels, np.ones(len(users)), users, 0 * users), groups_of(users, users)
+        )
     return runs
 
 
