@@ -2,6 +2,7 @@
 
 python benchmarks/make_sets.py kuairand SETS KuaiRand-Pure/data
 python benchmarks/make_sets.py ml-100k SETS ml-100k
+python benchmarks/make_sets.py news SETS ebnerd_demo
 """
 
 import argparse
@@ -45,12 +46,41 @@ def ml_100k(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
     }
 
 
+def news(source: Path, random: np.random.Generator) -> tuple[dict, dict]:
+    requests = pd.read_parquet(source / "train" / "behaviors.parquet")
+    user = dict.fromkeys(("is_sso_user", "gender", "postcode", "age", "is_subscriber"), "category")
+    context = {
+        "device_type": "category",
+        "hour": "category",
+        "front_page": "category",
+        "slate_size": "number",
+    }
+    requests["hour"], requests["front_page"] = (
+        requests["impression_time"].dt.hour,
+        requests["article_id"].isna(),
+    )
+    requests["slate_size"] = requests["article_ids_inview"].str.len()
+    rows = requests.assign(article_id=requests["article_ids_inview"]).explode("article_id", ignore_index=True)
+    rows["clicked"] = list(map(np.isin, rows["article_id"], rows["article_ids_clicked"]))
+    data = {"label": "clicked", "time": "impression_time", "request": "impression_id"}
+    rows = rows[["user_id", "article_id", *data.values(), *user, *context]]
+    rows = rows.astype({"article_id": int, "clicked": bool}).convert_dtypes()
+    rows = rows.sort_values(["impression_time", "impression_id"])
+    days = (rows["impression_time"] - rows["impression_time"].min()).dt.days
+    return {"train": rows[days < 5], "valid": rows[days == 5], "test": rows[days > 5]}, {
+        "data": data,
+        "user": {"id": "user_id", "features": user},
+        "item": {"id": "article_id"},
+        "context": {"features": context},
+    }
+
+
 def _at_random(rows: pd.DataFrame, random: np.random.Generator) -> dict[str, pd.DataFrame]:
     tenth = random.permutation(len(rows)) * 10 // len(rows)
     return {"train": rows[tenth > 1], "valid": rows[tenth == 1], "test": rows[tenth == 0]}
 
 
-BUILDERS = {"kuairand": kuairand, "ml-100k": ml_100k}
+BUILDERS = {"kuairand": kuairand, "ml-100k": ml_100k, "news": news}
 
 
 def main() -> None:
@@ -68,7 +98,7 @@ def main() -> None:
 
     config, cold = load_config(settings), parts["test"].copy()
     for name in (config.user.id, config.item.id):
-        cold[name] = cold[name].mask(random.random(len(cold)) < 0.3, -1)
+        cold[name] = cold[name].astype("Int64").mask(random.random(len(cold)) < 0.3, -1)
     parts["test_cold"] = cold
     parts["test_cold_missing"] = with_holes(cold, config, 0.1, random)
     parts["test_cold_missing50"] = with_holes(cold, config, 0.5, random)

@@ -38,6 +38,8 @@ MAX_AGE = 7 * DAY
 # A counter's slots are a code for whether it is known, and then these numbers as float16 bits.
 NUMBERS = 2 * LIVES + 4
 WIDTH = 1 + NUMBERS // 2
+SINCE_THE_START = [LIVES, 2 * LIVES, 1 + FIRST]
+"""The numbers that do not decay: the count, the label and the age of the first row."""
 # A key is its group, a hash of its leading column and a hash of all its columns, from the high bits down.
 GROUP_SHIFT, LEAD_SHIFT = 59, 30
 CALENDAR = {"hour": (HOUR, 24), "weekday": (DAY, 7)}
@@ -217,9 +219,7 @@ def _numbers(sums: np.ndarray, keys: np.ndarray, mean: float, deviation: float, 
                 weight, surplus = given[life], given[LIVES + life]
                 if weight > 1e-4:
                     made[1 + life] = np.log(np.float32(1 + weight)) / 3
-                    if (
-                        clicks
-                    ):  # The log of the odds' ratio to the mean odds, with a prior of about one click.
+                    if clicks:  # The log odds ratio to the mean, with a prior of about one click.
                         evidence = weight * deviation**2
                         good, bad = evidence + surplus * (1 - mean), evidence - surplus * mean
                         made[1 + LIVES + life] = np.log(np.float32((max(good, 0) + 1) / (max(bad, 0) + 1)))

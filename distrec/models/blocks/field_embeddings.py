@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from distrec.embeddings.tables import INITIAL_DEVIATION, TableSpec
-from distrec.features.counters import NUMBERS
+from distrec.features.counters import NUMBERS, SINCE_THE_START
 from distrec.features.layout import UNKNOWN, Field
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.pooling import sum_pool
@@ -92,10 +92,9 @@ class CounterNumbers(nn.Module):
         count = known.sum(0).clamp(min=1)
         means = numbers.sum(0) / count
         deviations = (((numbers - means) * known).square().sum(0) / count).sqrt()
-        self.means[:, 1:], self.factors[:, 1:] = (
-            means[:, 1:],
-            1 / (deviations[:, 1:] + 0.05),
-        )
+        self.means[:, 1:], self.factors[:, 1:] = means[:, 1:], 1 / (deviations[:, 1:] + 0.05)
+        if not self.fields[-1].parents:  # Over all rows, these only tell the date, and no date comes again.
+            self.factors[-1, SINCE_THE_START] = 0
 
     def forward(self, batch: Batch) -> torch.Tensor:
         numbers = self._stored(batch.codes)

@@ -57,9 +57,7 @@ class Collator:
         """The codes after sampling, the labels, the weights, the lists, and then what `wanted_rows` gives."""
         codes = self.imputer(rows.codes)
         lists = np.arange(len(rows), dtype=np.int32)
-        if (
-            self.lane_starts is not None
-        ):  # A list is a run of one request's rows, named by its first position.
+        if self.lane_starts is not None:  # A list is a run of one request's rows, named by its first.
             begins = (np.diff(rows.requests, prepend=0) != 0) | (rows.requests == 0)
             begins[self.lane_starts] = True
             lists = np.maximum.accumulate(lists * begins)
@@ -68,13 +66,7 @@ class Collator:
         wanted = wanted_rows(self.specs, codes, self.few_shapes)
         shown = self.layout.hide(codes, hidden)
         self.sampler.make_ids_new(shown, step, positions)
-        return [
-            shown,
-            rows.labels,
-            rows.weights / self.batch_weight,
-            lists,
-            *wanted,
-        ]
+        return [shown, rows.labels, rows.weights / self.batch_weight, lists, *wanted]
 
 
 def click_loss(
