@@ -20,6 +20,7 @@ SECTIONS = {
     "`user` and `item`": schema.Entity,
     "`context`": schema.Context,
     "A feature": schema.Feature,
+    "`counters`": schema.Counters,
     "`model`": schema.ModelSettings,
     "`sampling`": schema.Sampling,
     "`train`": schema.Train,
@@ -40,7 +41,7 @@ FROM_ROWS = {
     "batch_size": f"a power of two near rows / {STEPS_PER_EPOCH}, from {pointwise.SMALLEST_BATCH} "
     f"to {pointwise.LARGEST_BATCH}",
     "learning_rate": ", ".join(f"{rate} with {name}" for name, rate in LEARNING_RATES.items()),
-    "l2": "the model's prior / rows",
+    "l2": f"the model's prior / rows, times {pointwise.COUNTERS_PRIOR} for clicks with counters",
 }
 RANKING = f"""These take the place of the defaults above.
 

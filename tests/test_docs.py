@@ -85,7 +85,7 @@ def own_models(tmp_path, monkeypatch):
 def test_the_examples_run_as_written(capsys):
     write_what_the_examples_read()
     ran = set()
-    manual = (f"docs/{name}.md" for name in ("starting", "daily", "scoring", "models", "recipes"))
+    manual = (f"docs/{name}.md" for name in ("starting", "daily", "scoring", "counters", "models", "recipes"))
     for page in ("README.md", *manual):
         for arguments, target in commands_in(ROOT / page):
             with pytest.raises(SystemExit) as exit_:
@@ -99,6 +99,11 @@ def test_the_examples_run_as_written(capsys):
     assert ran == set(COMMANDS) - {"tune", "dataset"}
     assert distrec.load("runs/scaled").config.model.gain == 2
 
+    rows = {
+        "last_minutes_rows": pq.read_table("today.parquet"),
+        "candidates": pq.read_table("new_rows.parquet"),
+    }
+    assert len(run_python_in(ROOT / "docs/counters.md", **rows)["scores"]) == 100
     names = run_python_in(ROOT / "docs/recipes.md")
     assert sorted(names["best_first"]) == names["videos"]
     assert len(set(names["suggested"]["video_id"].to_pylist()) - {3, 8}) == 5

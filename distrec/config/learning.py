@@ -94,7 +94,7 @@ class Train(Section):
     listwise: Annotated[float, Key.POINTWISE_ONLY | Key.INHERITED] = Field(default=1.5, ge=0)
     """With `data.request`, the weight of a click model's loss within each request, beside its log loss."""
     patience: int = Field(default=3, ge=1)
-    """Training stops after this many epochs without a better validation loss."""
+    """Training stops after this many epochs without a better validation loss, or `request_auc`."""
     seed: int = Field(default=0, ge=0)
     """Fixes the initial weights, the order of rows, the masks and dropout."""
     refit: Annotated[bool, Key.FIXED_IN_SWEEP] = True
