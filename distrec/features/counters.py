@@ -110,9 +110,9 @@ class CounterEncoder:
 
     def numbers(self, sums: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Float16 [rows, counters, NUMBERS]. All are zero where there is no key."""
-        return _numbers(sums, keys, self.scale.mean, self.scale.deviation, self.scale.clicks).astype(
-            np.float16
-        )
+        numbers = _powers(sums, keys, self.scale.mean, self.scale.deviation, self.scale.clicks)
+        np.log(numbers, out=numbers)
+        return _float16_bits(numbers.reshape(-1)).view(np.float16).reshape(numbers.shape)
 
     def fill(self, codes: np.ndarray, numbers: np.ndarray, times: np.ndarray) -> None:
         """A time that is NaN leaves the calendar Unknown."""
@@ -206,26 +206,39 @@ def _hash_keys(keys: np.ndarray, values: np.ndarray, columns: np.ndarray, group:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _numbers(sums: np.ndarray, keys: np.ndarray, mean: float, deviation: float, clicks: bool) -> np.ndarray:
-    """One, then by half-life the log count and the shrunk label, and then how recent three rows are."""
-    numbers = np.zeros((len(keys), keys.shape[1], NUMBERS), np.float32)
+def _powers(sums: np.ndarray, keys: np.ndarray, mean: float, deviation: float, clicks: bool) -> np.ndarray:
+    """The exponentials of the numbers, since NumPy takes logs far faster all at once.
+
+    The numbers are a one, by half-life the log count and the shrunk label, and how recent three rows are.
+    """
+    powers = np.ones((len(keys), keys.shape[1], NUMBERS), np.float32)
     for row in range(len(keys)):
         for counter in range(keys.shape[1]):
-            given, made = sums[row, counter], numbers[row, counter]
-            made[0] = keys[row, counter] != NO_KEY
-            if not made[0] or given[LAST] == np.inf:
+            given, made = sums[row, counter], powers[row, counter]
+            if keys[row, counter] == NO_KEY:
                 continue
+            made[0] = np.e
             for life in range(LIVES):
                 weight, surplus = given[life], given[LIVES + life]
                 if weight > 1e-4:
-                    made[1 + life] = np.log(np.float32(1 + weight)) / 3
-                    if clicks:  # The log odds ratio to the mean, with a prior of about one click.
+                    made[1 + life] = 1 + weight
+                    if clicks:  # The odds ratio to the mean, with a prior of about one click.
                         evidence = weight * deviation**2
                         good, bad = evidence + surplus * (1 - mean), evidence - surplus * mean
-                        made[1 + LIVES + life] = np.log(np.float32((max(good, 0) + 1) / (max(bad, 0) + 1)))
+                        made[1 + LIVES + life] = (max(good, 0) + 1) / (max(bad, 0) + 1)
                     else:
-                        made[1 + LIVES + life] = surplus / deviation / (weight + 4)
+                        made[1 + LIVES + life] = np.exp(min(max(surplus / deviation / (weight + 4), -50), 50))
             for column in (FIRST, LAST, LAST_GOOD):
-                if given[column] < _LONGEST_WAIT:
-                    made[1 + column] = np.log(np.float32((_LONGEST_WAIT + 60) / (given[column] + 60))) / 6
-    return numbers
+                if 0 <= given[column] < _LONGEST_WAIT:
+                    made[1 + column] = (_LONGEST_WAIT + 60) / (given[column] + 60)
+    return powers
+
+
+@numba.njit(cache=True, nogil=True)
+def _float16_bits(values: np.ndarray) -> np.ndarray:
+    """Of float32s within its range, with the tiniest as zero. NumPy's own cast is ten times slower."""
+    bits, halves = values.view(np.int32), np.empty(len(values), np.uint16)
+    for at in range(len(bits)):
+        size = ((bits[at] & 0x7FFFFFFF) + 0x1000 >> 13) - (127 - 15 << 10)
+        halves[at] = size | bits[at] >> 16 & 0x8000 if size >= 1 << 10 else 0
+    return halves

@@ -13,6 +13,7 @@ import numpy as np
 from distrec.features.keys import KeyIndex, read_only
 
 HALF_LIVES = np.array([600.0, 7200.0, 86_400.0, np.inf])
+_RATES = 1 / HALF_LIVES
 NO_KEY = -1
 # The columns of sums: by half-life the rows' weight, and its product with their surpluses. Then the
 # seconds since the key's first row, its last one, and its last one with a surplus above zero.
@@ -170,7 +171,7 @@ def _add_totals(sums: np.ndarray, keys: np.ndarray, waits: np.ndarray, totals: n
                     _add(sums[row, counter], totals[entry]["sums"], waits[row])
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(inline="always")
 def _add(sums: np.ndarray, earlier: np.ndarray, wait: float) -> None:
     for life in range(LIVES):
         decay = _decay(wait, life)
@@ -181,13 +182,13 @@ def _add(sums: np.ndarray, earlier: np.ndarray, wait: float) -> None:
     sums[LAST_GOOD] = min(sums[LAST_GOOD], earlier[LAST_GOOD] + wait)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(inline="always")
 def _decay(wait: float, life: int) -> float:
-    halvings = wait / HALF_LIVES[life]
-    return 1.0 if halvings == 0 else 0.0 if halvings > 60 else np.exp2(-halvings)
+    halvings = wait * _RATES[life]
+    return 1.0 if halvings == 0 else 0.0 if halvings > 60 else np.exp2(np.float32(-halvings))
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(inline="always")
 def _last_below(values: np.ndarray, start: int, stop: int, limit: float) -> int:
     """The last place in a sorted, non-empty range whose value is below the limit; or `start - 1`."""
     count = stop - start

@@ -47,8 +47,8 @@ class CCCCPlus(Model):
         counters = [field for field in layout.fields if field.kind == "counter"]
         self.counters = CounterNumbers(counters) if counters else None
         if self.counters:  # What one count means depends on the others, so they share a network.
-            first = nn.Linear(self.counters.width, COUNTER_WIDTH)
-            self.counted = nn.Sequential(first, nn.ReLU(), nn.Linear(COUNTER_WIDTH, 1 + widths[1]))
+            self.counted = nn.Linear(self.counters.width, COUNTER_WIDTH)
+            self.from_counted = nn.Linear(COUNTER_WIDTH, 1 + widths[1], bias=False)
         self.head_weights = (1.0, settings.gamma, settings.gamma) if settings.gamma else (1.0,)
 
     def forward(self, batch: Batch) -> torch.Tensor:
@@ -58,7 +58,7 @@ class CCCCPlus(Model):
         sides = [(user + user_cf, item + item_cf)]
         if self.training and len(self.head_weights) > 1:  # CC-CC's CF-only and content-only scores.
             sides += [(user_cf, item_cf), (user, item)]
-        counted = self.counted(self.counters(batch)) if self.counters else None
+        counted = self.counted(self.counters(batch)).relu_() if self.counters else None
         heads = torch.stack([self._meet(counted, *pair, *context) for pair in sides])
         return heads + self.crosses(batch).linear if self.crosses.fields else heads
 
@@ -67,6 +67,6 @@ class CCCCPlus(Model):
         for place, layer in enumerate(self.layers):
             values = layer(values.relu_() if place else values)
             if counted is not None and not place:
-                values = values + counted[:, 1:]
+                values = torch.addmm(values, counted, self.from_counted.weight[1:].T)
         output = values[:, 0] + inputs @ self.shortcut
-        return output if counted is None else output + counted[:, 0]
+        return output if counted is None else output + counted @ self.from_counted.weight[0]

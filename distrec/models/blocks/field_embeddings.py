@@ -8,6 +8,7 @@ from torch import nn
 
 from distrec.embeddings.tables import INITIAL_DEVIATION, TableSpec
 from distrec.features.counters import NUMBERS, SINCE_THE_START
+from distrec.features.decayed_sums import LIVES
 from distrec.features.layout import UNKNOWN, Field
 from distrec.models.blocks.batch import Batch
 from distrec.models.blocks.pooling import sum_pool
@@ -73,6 +74,10 @@ class VectorField(nn.Module):
         return FieldEmbedding(numbers @ projection[:, : self.dim], lambda: numbers @ projection[:, self.dim])
 
 
+# Of log counts, labels and log ages. They keep a number that hardly varies from being blown up.
+_LEAST_DEVIATIONS = torch.tensor([0.15] * LIVES + [0.05] * LIVES + [0.3] * 3)
+
+
 class CounterNumbers(nn.Module):
     """The numbers of counters that lie side by side, standardised: [B, counters * NUMBERS]."""
 
@@ -92,7 +97,10 @@ class CounterNumbers(nn.Module):
         count = known.sum(0).clamp(min=1)
         means = numbers.sum(0) / count
         deviations = (((numbers - means) * known).square().sum(0) / count).sqrt()
-        self.means[:, 1:], self.factors[:, 1:] = means[:, 1:], 1 / (deviations[:, 1:] + 0.05)
+        self.means[:, 1:], self.factors[:, 1:] = (
+            means[:, 1:],
+            1 / (deviations[:, 1:] + _LEAST_DEVIATIONS.to(known)),
+        )
         if not self.fields[-1].parents:  # Over all rows, these only tell the date, and no date comes again.
             self.factors[-1, SINCE_THE_START] = 0
 
