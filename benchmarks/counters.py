@@ -60,7 +60,7 @@ def trees(folder: Path, output: Path) -> None:
 
 
 def cost(folder: Path, output: Path) -> None:
-    for name, overrides in VARIANTS.items():
+    for name, overrides in list(VARIANTS.items())[: 1 + (folder.name == "timed")]:
         seconds, peak, metrics = _command(folder, output, "train.epochs=1", *overrides)
         speed = metrics["speed"]
         cells = f"{speed['prepare_s']:.0f} s | {speed['train_rows_per_s']:,.0f} rows/s | {seconds:.0f} s"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from commands import ROOT, free_port, own_ray_folder, run, saved, snapshot, wait_until
+from feeds import feed_config, request_feed
 from logs import on_s3, write_log
 from s3_server import KEYS, WEED
 from tastes import QUICK, write_tastes
@@ -82,6 +83,23 @@ def test_jobs_train_and_score_within_one_prefix_of_s3_as_python_does(submit, pre
     assert scores == pytest.approx(distrec.load(config["output"]).predict(rows), abs=1e-6)
     assert scores == pytest.approx(distrec.load(local["output"]).predict(rows), abs=5e-3)
     assert not any(secret in log + more for secret in KEYS.values())
+
+
+def test_jobs_count_on_s3_and_score_with_history_as_one_process_does(submit, prefix, tmp_path):
+    local, later = feed_config(tmp_path, request_feed(1500, 0, 4)), request_feed(300, 4.01, 1)
+    later.to_parquet(tmp_path / "later.parquet")
+    config, overrides = on_s3(local, prefix), ("data.request=request", "train.epochs=2")
+    storage.write_json(f"{prefix}/config.yaml", config)
+    rows, scores = f"{prefix}/later.parquet", tmp_path / "scores.parquet"
+    for job, *arguments in [
+        ("train", f"{prefix}/config.yaml", *overrides, "cluster.workers=2"),
+        ("predict", config["output"], rows, scores, "--history", rows),
+    ]:
+        result = run("python", ROOT / f"jobs/{job}.py", *arguments, env=submit.environment)
+        assert result.returncode == 0, result.stderr
+    distrec.train(local, *overrides, quiet=True)
+    (model := distrec.load(local["output"])).update(later)
+    assert pq.read_table(scores)["score"].to_numpy() == pytest.approx(model.predict(later), abs=5e-3)
 
 
 def test_jobs_train_dha_on_two_workers_and_recommend_as_one_process_does(submit, tmp_path):
