@@ -33,7 +33,9 @@ def print_metrics(by_name: Mapping[str, Mapping[str, Any]]) -> None:
     for name, metrics in by_name.items():
         if metrics["rows"]:
             table.add_row(name, *map(_cell, metrics.values()))
-    plain_console().print(table)
+    console = plain_console()
+    console.width = 1000  # A line that the terminal wraps is better than a name or a number cut short.
+    console.print(table)
 
 
 def print_comparison(report: Mapping[str, Any]) -> None:

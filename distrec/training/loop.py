@@ -22,7 +22,7 @@ SECONDS_BETWEEN_SYNCS = 1.0
 SECONDS_BETWEEN_CURVE_POINTS = 10.0
 # Slow checkpoints are spaced out to take a tenth of the time, up to this many times `checkpoint_every`.
 MAX_SPACING = 20
-_SHOWN = ("logloss", "auc", "rmse", "map@100")
+_SHOWN = ("logloss", "auc", "request_auc", "rmse", "map@100")
 
 StepResult = tuple[torch.Tensor | float, int]
 """This worker's part of a step's loss, and of its rows."""
@@ -172,6 +172,7 @@ class Loop(ABC):
     def _log_epoch(self, entry: dict[str, Any]) -> None:
         points = curve_points(entry)
         names = {"train/loss": "loss"} | {f"valid_as_is/{key}": f"valid {key}" for key in _SHOWN}
+        names |= {f"valid_live/{key}": f"live {key}" for key in _SHOWN[1:]}
         shown = "".join(f"{name} {points[key]:.4f}, " for key, name in names.items() if key in points)
         self.progress.note(f"Epoch {entry['epoch']}: {shown}{points['train/rows_per_s']:,.0f} rows/s")
         self.progress.curves(self._steps_taken(), points)

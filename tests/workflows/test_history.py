@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import distrec
+from distrec.cli import main
 from distrec.errors import InputError
 
 TRAIN, LATER = request_feed(5000, 0, 8), request_feed(800, 8.01, 1)
@@ -126,6 +127,13 @@ def test_by_gives_each_value_the_metrics_of_its_rows(run, live):
     assert metrics["device=desk"]["rows"] + metrics["device=phone"]["rows"] == len(rows)
     wanted = roc_auc_score(rows["click"][desk], live[desk])
     assert metrics["live device=desk"]["auc"] == pytest.approx(wanted, abs=1e-3)
+
+
+def test_the_command_prints_every_metric_in_full(run, tmp_path, capsys):
+    LATER.to_parquet(tmp_path / "later.parquet")
+    with pytest.raises(SystemExit):
+        main(["evaluate", run, str(tmp_path / "later.parquet")])
+    assert {"calibration", "request_auc", "cold_missing", "live"} <= set(capsys.readouterr().out.split())
 
 
 def test_compare_goes_by_the_order_within_requests(run, tmp_path):
