@@ -27,14 +27,17 @@ class CounterFiles:
     @classmethod
     def open(cls, folder: CounterPaths) -> Self:
         saved = storage.read_json(folder.summary)
-        return cls(folder, saved["first_keys"], saved["end"], -np.inf if saved["learnt_until"] is None else saved["learnt_until"])
+        until = -np.inf if saved["learnt_until"] is None else saved["learnt_until"]
+        return cls(folder, saved["first_keys"], saved["end"], until)
 
     def save(self, fingerprints: np.ndarray, times: np.ndarray) -> None:
         """With those of the rows after `learnt_until`."""
         arrays = {"fingerprints": fingerprints, "times": times}
         storage.write_bytes(self.folder.newest_rows, safetensors.numpy.save(arrays))
         until = self.learnt_until if np.isfinite(self.learnt_until) else None
-        storage.write_json(self.folder.summary, {"first_keys": self.first_keys, "end": self.end, "learnt_until": until})
+        storage.write_json(
+            self.folder.summary, {"first_keys": self.first_keys, "end": self.end, "learnt_until": until}
+        )
 
     def newest_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Their fingerprints and their times."""

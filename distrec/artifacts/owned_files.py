@@ -32,8 +32,8 @@ INPUT_FILES = r"\w+\.\w+-[0-9a-f]{16}\.parquet"
 CURVE_FILES = r"events\.out\.tfevents\.\d+\.\d{6}"
 SHARD_FILES = (
     rf"(refit/)?(manifest\.json|{_SEAL}|(origins|learnt)\.safetensors|{_ENCODER}|scratch/.*"
-    rf"|handover/({HANDOVER_FILES})|(train|(valid|test)(-live|-age-\w+)?|earlier-test|directory/pairs)/\d+\.parquet"
-    rf"|directory/(directory\.json|{_SIDE}\.arrow)"
+    rf"|(train|(valid|test)(-live|-age-\w+)?|earlier-test|directory/pairs)/\d+\.parquet"
+    rf"|handover/({HANDOVER_FILES})|directory/(directory\.json|{_SIDE}\.arrow)"
     rf"|pretrained/{_SIDE}/\d+\.safetensors|{_COUNTERS})"
 )
 STATE_NAME = r"state-\d+-\d+-[0-9a-f]+"

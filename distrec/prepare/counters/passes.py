@@ -8,9 +8,7 @@ import numpy as np
 from distrec import storage
 from distrec.artifacts.counters import CounterFiles
 from distrec.artifacts.paths import CounterPaths
-from distrec.features.counters import (
-    CounterEncoder,
-)
+from distrec.features.counters import CounterEncoder
 from distrec.features.decayed_sums import CounterTable
 from distrec.prepare.counters.counting import Answers, RangeCounter
 from distrec.prepare.counters.entries import AGED_ROWS, EntryReader
@@ -47,20 +45,19 @@ def count_rows(
         newest.add(spilled.newest.fingerprints, spilled.newest.times, spilled.newest.since)
         end = max(end, spilled.end)
 
-    folder, forget_after = scan.folder.counters if learns else None, scan.config.train.forget_after
-    ranges = -(-total // slice_rows)
+    folder = scan.folder.counters if learns else None
     counting = RangeCounter(
         counters,
         plans,
         spills,
-        files,
-        end,
-        scan.scratch,
-        folder,
-        slice_rows,
-        ranges,
-        "train" in scan.rows,
-        forget_after,
+        parent=files,
+        end=end,
+        scratch=scan.scratch,
+        folder=folder,
+        range_rows=slice_rows,
+        ranges=-(-total // slice_rows),
+        is_new_run="train" in scan.rows,
+        forget_after=scan.config.train.forget_after,
     )
     tasks = [(group, number) for group, plan in enumerate(plans) for number in range(plan.partitions)]
     tasks.sort(key=lambda task: -len(plans[task[0]].edges.get(task[1], ())))  # The longest go first.

@@ -40,9 +40,7 @@ class DCFPrior(FactorPrior):
         return self.settings.ridge * torch.eye(len(tie)) + self.settings.pull * tie.cpu()
 
     def prior_terms(self, batch: AutoencoderBatch) -> torch.Tensor:
-        return self.settings.pull * self.features.times(
-            batch.entities, self.denoising.T @ self.projection
-        )
+        return self.settings.pull * self.features.times(batch.entities, self.denoising.T @ self.projection)
 
     def suggest(self, batch: AutoencoderBatch) -> torch.Tensor:
         lacking = self.mean_pulls.sum(0).cpu() - self.features.known_times(batch.entities, self.mean_pulls)
